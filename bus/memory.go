@@ -91,7 +91,7 @@ func (m *memory) Inspect(ctx context.Context, lane Lane, stamp Stamp) (state Sta
 		state = State{
 			Top: l.top, Delivered: l.delivered, Length: len(l.entries), Pending: len(l.pending),
 			Quiet: l.quiet(now), Delayed: len(l.dueAt), Due: len(l.due(now, len(l.dueAt))),
-			Reports: slices.Clone(l.reports), Batches: len(l.reports),
+			Reports: append([]Report(nil), l.reports...), Batches: len(l.reports),
 		}
 		return nil
 	})
