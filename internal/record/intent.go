@@ -12,23 +12,15 @@ import (
 // JobBrand is the brand of the job ids that a volume mints.
 const JobBrand = "JOB"
 
-// Intent is a job that a commit asks for. Only Queue is required.
+// Intent has the fields of volume.Intent, which documents them.
 type Intent struct {
-	// Queue is 1 to 128 letters, digits, '_', '.' or '-'.
-	Queue string
-	// JobID is minted if it is zero. One that the caller chose is remembered like a Key.
-	JobID branded.ID
-	// Name says what the job is about, such as an account.
-	Name string
-	// Version, with Name, says "this name reached this version": newer wins. An
-	// intent without a version is an event, which nothing supersedes.
-	Version branded.ID
-	// Key is an idempotency key. For 24 hours, a second commit with the same Key
-	// in the same queue fails whole with ErrDuplicateJob.
-	Key     string
-	Payload []byte
-	Headers map[string]string
-	// NotBefore holds the job back until that time.
+	Queue     string
+	JobID     branded.ID
+	Name      string
+	Version   branded.ID
+	Key       string
+	Payload   []byte
+	Headers   map[string]string
 	NotBefore time.Time
 }
 
