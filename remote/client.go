@@ -23,12 +23,16 @@ const (
 	retryWindow = 30 * time.Second
 )
 
+// ErrUnreachable means that a Client gave up on failures that may pass.
+var ErrUnreachable = errors.New("no attempt succeeded")
+
 // Client makes a Store's requests dependable, and counts them. A call gives up
 // after about three seconds of quick failures, or about half a minute of silence.
 type Client struct {
 	store                      Store
 	gets, puts, lists, deletes atomic.Int64
 	bytesRead, bytesWritten    atomic.Int64
+	lastContact                atomic.Pointer[time.Time]
 }
 
 // Usage counts a Client's requests, failed attempts included.
@@ -48,6 +52,14 @@ func (c *Client) Usage() Usage {
 	return Usage{c.gets.Load(), c.puts.Load(), c.lists.Load(), c.deletes.Load(), c.bytesRead.Load(), c.bytesWritten.Load()}
 }
 
+// LastContact returns when the store last did as it was asked, or the zero time.
+func (c *Client) LastContact() time.Time {
+	if at := c.lastContact.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
+}
+
 // NewBackOff returns the pauses between attempts, for callers that never give up.
 func NewBackOff() backoff.BackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: 25 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.3, MaxInterval: 2 * time.Second}
@@ -60,13 +72,16 @@ func (c *Client) retry(ctx context.Context, verb, key string, size int64, attemp
 		limited, cancel := context.WithTimeout(ctx, attemptTimeout+time.Duration(size/slowBytesPerSecond)*time.Second)
 		defer cancel()
 		err := attempt(limited)
-		if errors.Is(err, ErrNotFound) || errors.Is(err, ErrPrecondition) || errors.Is(err, ErrRefused) {
+		switch {
+		case err == nil, errors.Is(err, ErrNotFound), errors.Is(err, ErrPrecondition):
+			c.lastContact.Store(new(time.Now()))
+			return struct{}{}, backoff.Permanent(err)
+		case errors.Is(err, ErrRefused), ctx.Err() != nil:
 			return struct{}{}, backoff.Permanent(err)
 		}
-		if ctx.Err() == nil {
-			last = err
-		}
-		return struct{}{}, err
+		// An attempt's own deadline must not pass for the caller's.
+		last = fmt.Errorf("%w: %v", ErrUnreachable, err) //nolint:errorlint // see above
+		return struct{}{}, last
 	}, backoff.WithBackOff(NewBackOff()), backoff.WithMaxTries(maxAttempts), backoff.WithMaxElapsedTime(retryWindow))
 	if err == nil {
 		return nil
