@@ -131,7 +131,7 @@ func (f *identityFile) load(fsys disk.FS, dir string) error {
 }
 
 // harmlessNames may be in a directory that counts as empty.
-var harmlessNames = []string{identityName + disk.TempSuffix, disk.LockName, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
+var harmlessNames = []string{identityName + disk.TempSuffix, disk.LockName, "control.sock", "lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
 
 func checkEmpty(fsys disk.FS, dir string) error {
 	names, err := fsys.List(dir)
