@@ -140,7 +140,7 @@ func (c *Client) resume(ctx context.Context, key string, part Range, got *downlo
 // it has seen other bytes there. After any other error, the outcome is unknown
 // and the same call may be made again.
 func (c *Client) Create(ctx context.Context, key string, data []byte) error {
-	for {
+	for range maxAttempts {
 		err := c.Put(ctx, key, data, Condition{Absent: true})
 		if !errors.Is(err, ErrPrecondition) {
 			return err
@@ -162,6 +162,7 @@ func (c *Client) Create(ctx context.Context, key string, data []byte) error {
 			return err
 		}
 	}
+	return fmt.Errorf("put %s/%s: %w: the store says that the object exists, and then that it does not", c.store, key, ErrUnreachable)
 }
 
 // Put writes an object. After a lost reply its condition can fail against its

@@ -181,12 +181,12 @@ var errOvertaken = fmt.Errorf("%w: the writer's clean-up has removed the state t
 func (b *bucket) confirm(ctx context.Context, oldest slotNumber, err error) error {
 	missing := errors.Is(err, remote.ErrNotFound)
 	if err != nil && !missing && !errors.Is(err, record.ErrCorrupt) {
-		return err
+		return unavailable(ctx, err)
 	}
 	boundary, boundaryErr := b.boundary(ctx)
 	switch {
 	case boundaryErr != nil:
-		return boundaryErr
+		return unavailable(ctx, boundaryErr)
 	case boundary > oldest:
 		return errOvertaken
 	case missing:

@@ -36,8 +36,7 @@ func compare(local volume.LocalState, st *state) (relation, record.LSN, error) {
 	common := record.CommonLSN(local.Lineage, local.Head.LSN, st.lineage, st.head.LSN)
 	// An opening counts as moving on even if it committed nothing: it may have
 	// told the bus where the history ends.
-	newest := st.lineage[len(st.lineage)-1]
-	switch movedOn := st.head.LSN > common || local.Lineage.Index(newest.Nonce) < 0; {
+	switch movedOn := st.head.LSN > common || !includes(local.Lineage, st.lineage); {
 	case !movedOn:
 		return current, common, nil
 	case local.Head.LSN == common:
@@ -46,11 +45,16 @@ func compare(local volume.LocalState, st *state) (relation, record.LSN, error) {
 	return diverged, common, nil
 }
 
+// includes reports whether ours has the newest opening of a remote's lineage, and so all before it.
+func includes(ours, theirs record.Lineage) bool {
+	return ours.Index(theirs[len(theirs)-1].Nonce) >= 0
+}
+
 // tailAcknowledged reports whether a caller may have been told that a local
 // commit above common succeeded.
 func tailAcknowledged(local volume.LocalState, st *state, common record.LSN) bool {
 	first := max(local.Lineage.Index(local.Lineage.Owner(common+1).Nonce), 0)
-	if slices.ContainsFunc(local.Lineage[first:], func(o record.Opening) bool { return o.Local }) {
+	if local.Checkpoint > common || slices.ContainsFunc(local.Lineage[first:], func(o record.Opening) bool { return o.Local }) {
 		return true
 	}
 	// An opening that waits for the fence is in the remote's lineage before it

@@ -31,6 +31,8 @@ type Summary struct {
 	Newest     Point      `json:"newest"`
 	LastIntent volume.LSN `json:"last_intent"`
 	Openings   int        `json:"openings"`
+	// Retention is how long restore points are kept.
+	Retention time.Duration `json:"retention_ns"`
 	// Holder is nil if the last writer closed cleanly.
 	Holder *Holder `json:"holder,omitempty"`
 
@@ -67,7 +69,7 @@ func (b *bucket) inspect(ctx context.Context) (Summary, error) {
 	}
 	summary := Summary{
 		Remote: b.client.String(), Group: st.group, Newest: pointOf(st.head), LastIntent: st.head.LastIntent,
-		Openings: len(st.claims), Layers: len(st.layers), LiveBytes: totalWeight(st.layers),
+		Openings: len(st.claims), Retention: st.retention, Layers: len(st.layers), LiveBytes: totalWeight(st.layers),
 	}
 	if st.held() {
 		if summary.Holder, err = b.readHolder(ctx, st); err != nil {

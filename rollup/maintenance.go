@@ -72,7 +72,7 @@ func (w *writer) checkpointTime() (at time.Time, due bool) {
 // clean-up places to cut a log that grows slowly.
 func (w *writer) checkpointOverdue(s *slot) bool {
 	floors := w.state.floors
-	spacing := max(w.options.retention()/floorsPerRetention, time.Minute)
+	spacing := max(w.state.retention/floorsPerRetention, time.Minute)
 	return s.number-s.base >= 2*tailSlots || len(floors) == 0 || s.time-floors[len(floors)-1].time >= int64(spacing)
 }
 
@@ -179,7 +179,7 @@ func (w *writer) runMerge(flat flattening) (*layer, error) {
 
 // cleanUpFloor goes by the log's own time, not by this machine's clock.
 func (w *writer) cleanUpFloor() slotNumber {
-	if i := lowestFloor(w.state.floors, w.state.time, w.options.retention()); i >= 0 {
+	if i := lowestFloor(w.state.floors, w.state.time, w.state.retention); i >= 0 {
 		return w.state.floors[i].slot
 	}
 	return 0

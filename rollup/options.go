@@ -28,7 +28,8 @@ type Options struct {
 	// MinRollupInterval is the least time between the starts of two rollups. It
 	// caps the request bill, and a commit may wait that much longer.
 	MinRollupInterval time.Duration
-	// Retention is how long restore points are kept. Zero means DefaultRetention.
+	// Retention is how long restore points are kept. The remote remembers it: zero
+	// leaves it as it is, which for a new remote is DefaultRetention.
 	Retention time.Duration
 
 	// NoFollow makes a read-only opening catch up once and then stand still.
@@ -51,7 +52,13 @@ func (o Options) check() error {
 	return nil
 }
 
-func (o Options) retention() time.Duration { return max(cmp.Or(o.Retention, DefaultRetention), 0) }
+// retention returns the retention of an opening that found the remote at st.
+func (o Options) retention(st *state) time.Duration {
+	if o.Retention == 0 && st.hasVolume() {
+		return st.retention
+	}
+	return max(cmp.Or(o.Retention, DefaultRetention), 0)
+}
 
 func (o Options) maxPollInterval() time.Duration {
 	return max(cmp.Or(o.MaxPollInterval, defaultMaxPollInterval), minPollInterval)

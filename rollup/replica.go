@@ -45,7 +45,7 @@ func (b *bucket) newReplayer(ctx context.Context, link *volume.Link, st *state) 
 
 // catchUp applies the slots up to the state that the replayer was made for.
 func (r *replayer) catchUp(ctx context.Context) error {
-	if !sameLineage(r.link.Local().Lineage, r.known.lineage) {
+	if !includes(r.link.Local().Lineage, r.known.lineage) {
 		if err := r.link.SetLineage(r.known.lineage); err != nil {
 			return err
 		}
@@ -59,10 +59,6 @@ func (r *replayer) catchUp(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func sameLineage(a, b record.Lineage) bool {
-	return len(a) == len(b) && (len(a) == 0 || a[len(a)-1] == b[len(b)-1])
 }
 
 // advance applies up to limit further slots, and returns how many there were.
@@ -132,7 +128,7 @@ func (r *replayer) admit(s *slot, lsn record.LSN) error {
 		return errOvertaken
 	case s.rollup != nil && s.rollup.weight() > maxRollupWeight:
 		return r.bucket.about(s.number.key(), record.Corruptf("its rollup is larger than any writer makes"))
-	case s.checkpoint == nil || s.number <= r.known.slot || sameLineage(s.checkpoint.lineage, r.known.lineage):
+	case s.checkpoint == nil || s.number <= r.known.slot || includes(r.known.lineage, s.checkpoint.lineage):
 		return nil
 	}
 	known := &state{slot: s.number, checkpoint: checkpoint{group: s.checkpoint.group, lineage: s.checkpoint.lineage}}

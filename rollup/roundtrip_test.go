@@ -90,7 +90,7 @@ func TestRandomHistoriesSurviveHandOversMergesAndCleanUp(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			simulate(t, func(w *world) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				options := Options{Takeover: true, Retention: []time.Duration{NoRetention, 2 * time.Second, 0}[seed%3]}
+				options := Options{Takeover: true, Retention: []time.Duration{NoRetention, 2 * time.Second, DefaultRetention}[seed%3]}
 				nodes := []*node{w.node(), w.node(), w.node().onDemand()}
 				var replica *node
 				want := ""
@@ -99,7 +99,7 @@ func TestRandomHistoriesSurviveHandOversMergesAndCleanUp(t *testing.T) {
 					n.net.SetRule(flaky(random.Uint64()))
 					if n.open(options); want != "" {
 						require.Equal(w, want, n.digest())
-					} else if options.Retention == 0 {
+					} else if options.Retention == DefaultRetention {
 						replica = w.replica(Options{})
 						replica.net.SetRule(flaky(random.Uint64()))
 					}

@@ -97,7 +97,7 @@ func (s *Shadow) Start(ctx context.Context, link *volume.Link) (err error) {
 
 // unavailable marks a store's passing failure as one that is worth a later retry.
 func unavailable(ctx context.Context, err error) error {
-	if errors.Is(err, remote.ErrUnreachable) && ctx.Err() == nil {
+	if errors.Is(err, remote.ErrUnreachable) && !errors.Is(err, volume.ErrUnavailable) && ctx.Err() == nil {
 		return fmt.Errorf("%w: %w", volume.ErrUnavailable, err)
 	}
 	return err

@@ -2,6 +2,8 @@ package rollup
 
 import (
 	"encoding/binary"
+	"math"
+	"time"
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/internal/record"
@@ -38,6 +40,9 @@ type checkpoint struct {
 	group   branded.ID
 	lineage record.Lineage
 	claims  []slotNumber // every claim so far, rising
+	// retention stays in force until an opening sets another, so that a tool
+	// which opens with the defaults does not cut the restore points short.
+	retention time.Duration
 	// floors are earlier checkpoints, oldest first, that clean-up may cut the log at.
 	floors []floor
 	// A segment that sorts before sealed, and that this slot does not name, is
@@ -72,7 +77,7 @@ func (c *codec) encodeSlot(s *slot, body []byte) []byte {
 func appendCheckpoint(b []byte, c *checkpoint) []byte {
 	b = c.lineage.Append(record.AppendID(b, c.group))
 	b = appendList(b, c.claims, func(b []byte, n slotNumber) []byte { return appendNumbers(b, uint64(n)) })
-	b = appendList(b, c.floors, func(b []byte, f floor) []byte {
+	b = appendList(appendNumbers(b, uint64(c.retention)), c.floors, func(b []byte, f floor) []byte {
 		return binary.LittleEndian.AppendUint64(appendNumbers(b, uint64(f.slot)), uint64(f.time))
 	})
 	return appendList(appendNumbers(b, uint64(c.sealed.slot), c.sealed.seq), c.layers, appendLayer)
@@ -126,6 +131,7 @@ func (s *slot) readContent(r *record.Reader) {
 	}
 	c := &checkpoint{group: record.ReadID(r), lineage: record.ReadLineage(r)}
 	c.claims = record.ReadList(r, 1, func(r *record.Reader) slotNumber { return slotNumber(r.Uvarint()) })
+	c.retention = time.Duration(readBounded(r, math.MaxInt64))
 	c.floors = record.ReadList(r, 9, func(r *record.Reader) floor { return floor{slotNumber(r.Uvarint()), int64(r.Uint64())} })
 	c.sealed = objectID{slot: slotNumber(r.Uvarint()), seq: r.Uvarint()}
 	c.layers = readStack(r, below)

@@ -184,7 +184,8 @@ func (w *writer) addCheckpoint(s *slot, content checkpoint) {
 			content.sealed.seq = min(content.sealed.seq, m.firstSeq)
 		}
 	}
-	content.floors = nextFloors(content.floors, floor{s.number, s.time}, w.options.retention())
+	content.retention = w.options.retention(w.state)
+	content.floors = nextFloors(content.floors, floor{s.number, s.time}, content.retention)
 	s.kind, s.base, s.checkpoint = s.kind|kindCheckpoint, s.number, &content
 }
 

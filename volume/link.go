@@ -21,6 +21,8 @@ type LocalState struct {
 	Lineage Lineage
 	// Oldest is the first commit that the log still holds.
 	Oldest LSN
+	// Checkpoint is the last commit in the checkpoint. Up to it, every commit may have been acknowledged.
+	Checkpoint LSN
 	// Base describes the pages that are still only in the bucket. It is nil if there are none.
 	Base       []byte
 	ReadOnly   bool
@@ -35,6 +37,7 @@ func (l *Link) Local() LocalState {
 	if id := v.identity.get(); id.phase == phaseWhole {
 		state.Group, state.Lineage = id.group, slices.Clone(id.lineage)
 		state.Head, state.Oldest, state.Base = v.synced.head(), v.log.Extent().First, v.store.Newest().Base
+		state.Checkpoint = v.store.Newest().Head.LSN
 	}
 	return state
 }
