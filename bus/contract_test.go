@@ -122,7 +122,7 @@ func ref(i int) bus.Ref {
 }
 
 func entry(i int) bus.Entry {
-	return bus.Entry{LSN: ref(i).LSN, Job: ref(i).Job, Payload: []byte("x"), RecordedAt: time.Unix(0, 1798761600123456789)}
+	return bus.Entry{LSN: ref(i).LSN, Job: ref(i).Job, Payload: []byte("x"), RecordedAt: time.Unix(0, 1798761600123456789).UTC()}
 }
 
 func entries(from, to int) (list []bus.Entry) {
@@ -184,7 +184,7 @@ func attempts(deliveries []bus.Delivery) map[int]int {
 func fieldsArrive(f *fixture) {
 	e := entry(0)
 	e.Name, e.Key, e.Version = "a name\x00{with} 'text'", "key\r\n", branded.MustParse("VER0KHTOWnGLuC")
-	e.Payload, e.NotBefore = []byte{0, 255, '\r', '\n'}, time.Unix(0, 1798761600000000001)
+	e.Payload, e.NotBefore = []byte{0, 255, '\r', '\n'}, time.Unix(0, 1798761600000000001).UTC()
 	e.Headers = map[string]string{"job": "not the id", "": "", "h:x": "\xff", "attempts": "9"}
 	f.admit(e)
 	require.Equal(f, []bus.Delivery{{Entry: e, Group: f.lane.Group, Attempt: 1}}, f.read(f.join("a", false), 10))

@@ -87,7 +87,7 @@ func decodeDelivery(group branded.ID, entry any) (Delivery, bool) {
 
 func parseTime(text string) (time.Time, error) {
 	nanos, err := strconv.ParseInt(text, 10, 64)
-	return time.Unix(0, nanos), err
+	return time.Unix(0, nanos).UTC(), err
 }
 
 // parseStreamID returns the LSN in a stream id, or 0.

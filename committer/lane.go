@@ -121,23 +121,19 @@ func (l *lane) step(reported bool) (next time.Time) {
 	return l.collectAt
 }
 
+// publishes says whether the lane is to be filled without being asked.
+func (l *lane) publishes(status volume.QueueStatus) bool {
+	return !l.Manual && !status.Paused && status.Ready > 0
+}
+
 func (l *lane) advance(ctx context.Context, status volume.QueueStatus, now time.Time) error {
-	publishing := !l.Manual && !status.Paused && status.Ready > 0
 	due := !now.Before(l.collectAt)
-	if !l.attached {
-		if !publishing && !due {
-			return nil
-		}
-		l.collectAt = now.Add(l.collectInterval(status, now))
-		if _, err := l.attach(ctx, mend{create: publishing, rebuild: !l.Manual}); err != nil || !l.attached {
-			return err
-		}
-		due = true
+	if !l.attached && !l.publishes(status) && !due {
+		return nil
 	}
-	if status.Paused && len(l.window.slots) > 0 {
-		if err := l.reset(ctx); err != nil {
-			return err
-		}
+	if !l.attached || status.Paused && len(l.window.slots) > 0 {
+		l.collectAt = now.Add(l.collectInterval(status, now))
+		return l.level(ctx)
 	}
 	if l.settling != nil && l.settling.returned() {
 		if err := l.retire(ctx); err != nil {
@@ -151,10 +147,14 @@ func (l *lane) advance(ctx context.Context, status volume.QueueStatus, now time.
 	} else if l.stocked {
 		return nil
 	}
-	if publishing {
-		return l.fill(ctx, noLimit)
+	return l.refill(ctx, status)
+}
+
+func (l *lane) refill(ctx context.Context, status volume.QueueStatus) error {
+	if !l.publishes(status) {
+		return nil
 	}
-	return nil
+	return l.fill(ctx, noLimit)
 }
 
 // conclude records how an exchange with the bus went. After a failure, what the
@@ -190,7 +190,7 @@ func (l *lane) collectSoon(now time.Time) {
 
 // collectInterval grows with the time since a job last moved.
 func (l *lane) collectInterval(status volume.QueueStatus, now time.Time) time.Duration {
-	if status.Ready == 0 && len(l.window.slots) == 0 && !l.muted {
+	if status.Ready == 0 && len(l.window.slots) == 0 {
 		return idleAudit
 	}
 	return min(max(now.Sub(l.activeAt)/4, collectGap), l.AuditInterval)
@@ -217,15 +217,20 @@ func (l *lane) exclusively(ctx context.Context, exchange func(context.Context) e
 	return err
 }
 
-// flush brings the lane level with the volume, and the volume with the reports.
+// flush is level, unless the lane is known to have nothing to do.
 func (l *lane) flush(ctx context.Context) error {
-	status := l.vol.Queue(l.id.Queue)
-	if status.Ready == 0 && len(l.window.slots) == 0 && l.settling == nil {
+	if l.vol.Queue(l.id.Queue).Ready == 0 && len(l.window.slots) == 0 && l.settling == nil {
 		return nil
 	}
-	publishing := !l.Manual && !status.Paused && status.Ready > 0
+	return l.level(ctx)
+}
+
+// level brings the volume level with the reports, and then the lane with the
+// volume. In that order, a bus that is out of memory is drained before it is filled.
+func (l *lane) level(ctx context.Context) error {
+	status := l.vol.Queue(l.id.Queue)
 	if !l.attached {
-		if _, err := l.attach(ctx, mend{create: publishing, rebuild: !l.Manual}); err != nil || !l.attached {
+		if _, err := l.attach(ctx, mend{create: l.publishes(status), rebuild: !l.Manual}); err != nil || !l.attached {
 			return err
 		}
 	}
@@ -234,8 +239,8 @@ func (l *lane) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := l.settleNow(ctx); err != nil || !publishing {
+	if err := l.settleNow(ctx); err != nil {
 		return err
 	}
-	return l.fill(ctx, noLimit)
+	return l.refill(ctx, status)
 }

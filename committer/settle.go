@@ -1,10 +1,10 @@
 package committer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/graftbox/graftbox/bus"
@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// maxReasonBytes bounds what a dead letter keeps of a worker's words.
-	maxReasonBytes = 1024
 	// sweepInterval is how often the whole window is checked for intents that were
 	// settled without a report, when nothing suggests that any was.
 	sweepInterval = 10 * time.Second
@@ -84,8 +82,7 @@ func (l *lane) startSettlement(state bus.State, swept []volume.LSN) {
 	for _, report := range state.Reports {
 		settlement := volume.Settlement{Queue: l.id.Queue, LSN: report.LSN, JobID: report.Job, Outcome: volume.Done}
 		if report.Dead {
-			settlement.Outcome, settlement.Attempts = volume.Park, report.Attempts
-			settlement.Reason = strings.ToValidUTF8(report.Reason[:min(len(report.Reason), maxReasonBytes)], "?")
+			settlement.Outcome, settlement.Attempts, settlement.Reason = volume.Park, report.Attempts, report.Reason
 		}
 		s.settlements = append(s.settlements, settlement)
 	}
@@ -139,13 +136,9 @@ func (l *lane) retire(ctx context.Context) error {
 	l.gauge.settled.Add(uint64(held - len(l.window.slots)))
 
 	// Filling first means that a lane is never empty while a backlog waits behind it.
+	// If that fails the removal still goes ahead, since it may be what frees the memory.
 	status := l.vol.Queue(l.id.Queue)
-	if !l.Manual && !status.Paused && status.Ready > 0 {
-		if err := l.fill(ctx, noLimit); err != nil {
-			return err
-		}
-	}
-	// An intent above the top is not in the lane yet, and once settled never will be.
+	fillErr := l.refill(ctx, status)
 	removal := bus.Removal{Settled: settled, Floor: l.top + 1, Batches: s.batches, Drained: status.Ready == 0}
 	if len(l.window.slots) > 0 {
 		removal.Floor = l.window.slots[0].lsn
@@ -154,7 +147,7 @@ func (l *lane) retire(ctx context.Context) error {
 	if more {
 		l.collectSoon(time.Now())
 	}
-	return err
+	return cmp.Or(fillErr, err)
 }
 
 // settleNow settles what is reported, and waits until that is off the bus.

@@ -2,9 +2,7 @@ package outbox
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -16,8 +14,6 @@ import (
 const (
 	appliedFormat = 1
 	appliedBytes  = 1 + branded.Len + 8
-	// A longer name stands in a mark's key as its hash.
-	maxPlainName = 256
 )
 
 // Applied is the applied memory's word on a name.
@@ -44,15 +40,9 @@ func decodeApplied(b []byte) (Applied, error) {
 	return Applied{Version: version, LSN: volume.LSN(binary.BigEndian.Uint64(b[1+branded.Len:]))}, nil
 }
 
-// A queue's name holds neither '/' nor '#', so no two of these keys can be alike.
+// A queue's name holds no '/', so no two of these keys can be alike.
 
-func appliedKey(queue, name string) string {
-	if len(name) > maxPlainName {
-		hash := sha256.Sum256([]byte(name))
-		return "outbox/applied/" + queue + "#" + hex.EncodeToString(hash[:])
-	}
-	return "outbox/applied/" + queue + "/" + name
-}
+func appliedKey(queue, name string) string { return "outbox/applied/" + queue + "/" + name }
 
 func eventKey(queue string, group, job branded.ID) string {
 	return "outbox/event/" + queue + "/" + group.String() + "/" + job.String()
@@ -101,7 +91,7 @@ func (o *Outbox) covered(ctx context.Context, entries []volume.Entry) (covered [
 		return nil, nil
 	}
 	covered = make([]bool, len(entries))
-	return covered, o.vol.View(ctx, func(s *volume.Snapshot) (err error) {
+	err = o.vol.View(ctx, func(s *volume.Snapshot) (err error) {
 		for i := 0; i < len(entries) && err == nil; i++ {
 			if e := &entries[i]; versioned(e.Name, e.Version) {
 				covered[i], err = isStale(s, e.Queue, e.Name, e.Version)
@@ -109,4 +99,5 @@ func (o *Outbox) covered(ctx context.Context, entries []volume.Entry) (covered [
 		}
 		return err
 	})
+	return covered, err
 }

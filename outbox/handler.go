@@ -74,10 +74,6 @@ func (o *Outbox) Apply(tx *volume.Tx, job worker.Job) (fresh bool, err error) {
 func (o *Outbox) Confirm(ctx context.Context, lsn volume.LSN, err error) error {
 	outages := []error{volume.ErrUnavailable, volume.ErrOutcomeUnknown, volume.ErrDiskFull, volume.ErrReadOnly, volume.ErrClosed}
 	if err == nil || o.vol.Err() == nil && !slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) }) {
-		// The job's own time-out must not pass for an outage, or it would never use an attempt.
-		if o.vol.Status().Fenced >= lsn {
-			return err
-		}
 		fenceErr := o.vol.WaitReplicated(ctx, lsn)
 		if fenceErr == nil {
 			return err

@@ -10,8 +10,7 @@ import (
 
 // QueueStats describes one queue.
 type QueueStats struct {
-	Queue string
-	// QueueStatus is what the volume knows: the depth (Ready, Scheduled, Dead and
+	// QueueStatus is what the volume knows: the Name, the depth (Ready, Scheduled, Dead and
 	// Bytes), and the frontiers Published and Settled.
 	volume.QueueStatus
 	// OldestAge is how long the first ready job has been ready, or 0 if there is none.
@@ -41,7 +40,7 @@ func (o *Outbox) Stats(ctx context.Context) ([]QueueStats, error) {
 
 // QueueStats describes one queue. One that has never been used is empty.
 func (o *Outbox) QueueStats(ctx context.Context, queue string) (QueueStats, error) {
-	stats := QueueStats{Queue: queue, QueueStatus: o.vol.Queue(queue), Compacted: o.compactor.count(queue, 0)}
+	stats := QueueStats{QueueStatus: o.vol.Queue(queue), Compacted: o.compactor.count(queue, 0)}
 	if o.committer != nil {
 		stats.Lane = o.committer.Stats(queue)
 	}
