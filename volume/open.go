@@ -102,9 +102,6 @@ func (v *Volume) start(ctx context.Context) error {
 	if err := v.materialize(ctx); err != nil {
 		return err
 	}
-	if err := v.checkGroup(v.Group()); err != nil {
-		return err
-	}
 	switch {
 	case v.cfg.Shadow != nil:
 		if err := v.startShadow(ctx); err != nil {
@@ -157,6 +154,9 @@ func (v *Volume) checkGroup(found branded.ID) error {
 func (v *Volume) materialize(ctx context.Context) error {
 	id := v.identity.get()
 	if id.phase == phaseWhole {
+		if err := v.checkGroup(id.group); err != nil {
+			return err
+		}
 		return v.recover()
 	}
 	if v.cfg.Shadow != nil {

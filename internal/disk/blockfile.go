@@ -1,8 +1,9 @@
 package disk
 
 import (
+	"errors"
 	"io"
-	"os"
+	"io/fs"
 	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -54,7 +55,7 @@ func OpenBlocks(fsys FS, name string, write bool) (BlockFile, error) {
 
 // OpenForUpdate opens a file for reads and writes at offsets, and creates it if need be.
 func OpenForUpdate(fsys FS, name string) (vfs.File, error) {
-	if _, err := fsys.Stat(name); os.IsNotExist(err) {
+	if _, err := fsys.Stat(name); errors.Is(err, fs.ErrNotExist) {
 		return fsys.Create(name, vfs.WriteCategoryUnspecified)
 	}
 	return fsys.OpenReadWrite(name, vfs.WriteCategoryUnspecified)
