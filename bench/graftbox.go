@@ -11,8 +11,9 @@ import (
 // boxStore is graftbox, as an application would use it.
 type boxStore struct {
 	*graftbox.Box
-	t       *trial
-	options graftbox.Options
+	t        *trial
+	options  graftbox.Options
+	stopWork func()
 }
 
 func openBox(t *trial, _ int) *boxStore { return t.open(graftbox.Options{}) }
@@ -24,13 +25,18 @@ func (t *trial) open(options graftbox.Options) *boxStore {
 	}
 	box, err := graftbox.Open(t.ctx, options)
 	t.must(err)
-	s := &boxStore{box, t, options}
+	s := &boxStore{Box: box, t: t, options: options}
 	t.Cleanup(s.close)
 	return s
 }
 
 // close waits for as long as the bucket needs, which Close would not.
-func (s *boxStore) close() { s.t.must(s.Shutdown(s.t.ctx)) }
+func (s *boxStore) close() {
+	if s.stopWork != nil {
+		s.stopWork()
+	}
+	s.t.must(s.Shutdown(s.t.ctx))
+}
 
 // reopen leaves only what is in the files. With a remote, it leaves only what is in the bucket.
 func (s *boxStore) reopen() {
@@ -144,7 +150,7 @@ func (s *boxStore) scanPages(pages int, contents filler) {
 }
 
 func (s *boxStore) work(handle func(payload []byte)) {
-	s.t.background(func(ctx context.Context) error {
+	s.stopWork = s.t.background(func(ctx context.Context) error {
 		return s.Work(ctx, queueName, func(_ context.Context, job worker.Job) error {
 			handle(job.Payload)
 			return nil

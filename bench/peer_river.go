@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -26,6 +27,8 @@ type riverStore struct {
 	t      *trial
 	pool   *pgxpool.Pool
 	client *river.Client[pgx.Tx]
+	// cooldown is the least time between two fetches.
+	cooldown time.Duration
 }
 
 func openRiver(t *trial, writers int) *riverStore {
@@ -43,7 +46,10 @@ func openRiver(t *trial, writers int) *riverStore {
 	t.must(err)
 	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{Logger: quiet})
 	t.must(err)
-	return &riverStore{t, pool, client}
+	if writers == 1 {
+		return &riverStore{t, pool, client, river.FetchCooldownMin} // for the least latency
+	}
+	return &riverStore{t, pool, client, 20 * time.Millisecond} // larger fetches leave the writers more of the machine
 }
 
 func (s *riverStore) writer() func(*write) error {
@@ -69,7 +75,7 @@ func (s *riverStore) unsettled() (count int) {
 	return count
 }
 
-// work swaps the client for one that also works jobs, with the shortest pause between fetches that River allows.
+// work swaps the client for one that also works jobs.
 func (s *riverStore) work(handle func(payload []byte)) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverArgs]) error {
@@ -80,8 +86,8 @@ func (s *riverStore) work(handle func(payload []byte)) {
 		Logger:            slog.New(slog.DiscardHandler),
 		Workers:           workers,
 		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: riverWorkers}},
-		FetchCooldown:     river.FetchCooldownMin,
-		FetchPollInterval: 100 * river.FetchCooldownMin,
+		FetchCooldown:     s.cooldown,
+		FetchPollInterval: 100 * time.Millisecond,
 	})
 	s.t.must(err)
 	s.t.must(client.Start(s.t.ctx))

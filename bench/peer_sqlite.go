@@ -41,7 +41,7 @@ func openSQLite(t *trial, _ int) *sqliteStore {
 	s.conn = connectSQLite(t, s.path)
 	t.must(s.conn.Exec(growWAL + outboxSchema))
 	s.begin, s.commit = prepare(t, s.conn, "BEGIN IMMEDIATE"), prepare(t, s.conn, "COMMIT")
-	s.record = prepare(t, s.conn, "INSERT INTO intents(job_id, payload, recorded_at) VALUES (?, ?, ?)")
+	s.record = prepare(t, s.conn, "INSERT INTO intents(job_id, payload, recorded_at, seq) VALUES (?, ?, ?, ?)")
 	s.putPage = prepare(t, s.conn, "INSERT INTO pages VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2")
 	s.readPage = prepare(t, s.conn, "SELECT body FROM pages WHERE idx = ?")
 	t.Version = sqliteVersion()
@@ -85,7 +85,8 @@ func (s *sqliteStore) apply(w *write) error {
 	for _, payload := range w.payloads {
 		s.recorded++
 		id, err := branded.New("JOB", s.recorded)
-		err = errors.Join(err, s.record.BindText(1, id.String()), s.record.BindBlob(2, payload), s.record.BindInt64(3, now), s.record.Exec())
+		err = errors.Join(err, s.record.BindText(1, id.String()), s.record.BindBlob(2, payload),
+			s.record.BindInt64(3, now), s.record.BindInt64(4, int64(s.recorded)), s.record.Exec())
 		if err != nil {
 			return err
 		}

@@ -56,7 +56,7 @@ func suite(wide bool) []row {
 	if wide {
 		return wideRows()
 	}
-	return slices.Concat(commitRows(), pageRows())
+	return slices.Concat(commitRows(), pageRows(), deliveryRows(), replicationRows(), recoveryRows(), sqlRows(), footprintRows(), commandRows())
 }
 
 // choose returns the rows and contenders that two comma-separated lists name. An empty list names all.

@@ -64,7 +64,7 @@ func (c commits) run(t *trial, s store) {
 			return commit(w)
 		}
 	}}
-	if box, ok := s.(*boxStore); ok && box.options.Remote == "" {
+	if box, ok := s.(*boxStore); ok {
 		l.enough = box.trimmed
 	}
 	count := t.drive(l)

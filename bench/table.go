@@ -56,17 +56,21 @@ func (r *rowResult) contenderTable() table {
 	for _, m := range columns {
 		heading = append(heading, m.label())
 	}
-	t := table{append(heading, "graftbox ÷ this", "rounds")}
+	if len(r.Contenders) > 1 {
+		heading = append(heading, "graftbox ÷ this")
+	}
+	t := table{append(heading, "rounds")}
 	for _, c := range r.Contenders {
 		line := []string{c.Name}
 		for _, m := range columns {
 			line = append(line, r.cell(c.Name, m))
 		}
-		ratio := "-"
 		if own, ok := r.figure(subject, r.Headline); ok && c.Name != subject && c.Median[r.Headline] > 0 {
-			ratio = times(own / c.Median[r.Headline])
+			line = append(line, times(own/c.Median[r.Headline]))
+		} else if len(r.Contenders) > 1 {
+			line = append(line, "-")
 		}
-		t = append(t, append(line, ratio, c.spread(r.Headline)))
+		t = append(t, append(line, c.spread(r.Headline)))
 	}
 	return t
 }
