@@ -64,7 +64,7 @@ func (b *bucket) readSlot(ctx context.Context, number slotNumber) (*slot, error)
 // create writes a slot or a segment once.
 func (b *bucket) create(ctx context.Context, id objectID, data []byte) error {
 	err := b.client.Create(ctx, id.key(), data)
-	if err == nil && len(data) <= rememberBytes {
+	if err == nil && cap(data) <= rememberBytes {
 		b.starts.add(id, data)
 	}
 	return err

@@ -13,14 +13,26 @@ const (
 	// chunkBytes of marks, runs or tallies make one block.
 	chunkBytes = 512 << 10
 	// Blocks that do not fill an object alone share one, up to about this size.
-	sharedBytes     = 4 << 20
-	parallelUploads = 4
+	sharedBytes = 4 << 20
 )
 
-// segmentSink names and stores the segments that a builder fills.
-type segmentSink struct {
+// storeFunc writes an object once.
+type storeFunc = func(context.Context, objectID, []byte) error
+
+// destination says where the segments of a layer go.
+type destination struct {
 	name  func() objectID
-	store func(context.Context, objectID, []byte) error
+	store storeFunc
+	// inline keeps the last shared segment back, to be the body of a slot.
+	// Somebody waits for such a layer, so more of its segments go up at once.
+	inline bool
+}
+
+func (d destination) parallelUploads() int {
+	if d.inline {
+		return 4
+	}
+	return 2
 }
 
 // builder writes one layer in bounded memory, uploading segments as they fill.
@@ -28,7 +40,7 @@ type segmentSink struct {
 type builder struct {
 	ctx     context.Context
 	uploads *errgroup.Group
-	sink    segmentSink
+	to      destination
 	codec   *codec
 
 	layer layer
@@ -47,14 +59,13 @@ type chunk struct {
 	bytes int
 }
 
-// build runs fill on a new builder. With inline set, it does not upload the
-// last shared segment, and returns that to be the body of a slot.
-func build(ctx context.Context, c *codec, sink segmentSink, inline bool, fill func(*builder) error) (*layer, []byte, error) {
+// build runs fill, which adds about the given weight, on a new builder.
+func (c *codec) build(ctx context.Context, to destination, weight int64, fill func(*builder) error) (_ *layer, body []byte, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := &builder{sink: sink, codec: c, pages: tableBuilder{codec: c}}
+	b := &builder{to: to, codec: c, pages: tableBuilder{codec: c, expected: weight}}
 	b.uploads, b.ctx = errgroup.WithContext(ctx)
-	b.uploads.SetLimit(parallelUploads)
+	b.uploads.SetLimit(to.parallelUploads())
 	if err := fill(b); err != nil {
 		cancel()
 		_ = b.uploads.Wait() // a failed upload has already surfaced as err
@@ -62,7 +73,7 @@ func build(ctx context.Context, c *codec, sink segmentSink, inline bool, fill fu
 	}
 	b.endChunks(0)
 	b.endTable()
-	if !inline {
+	if !to.inline {
 		b.uploadShared()
 	}
 	built := b.layer
@@ -187,7 +198,7 @@ func (b *builder) uploadShared() {
 }
 
 func (b *builder) upload(segment []byte) objectID {
-	id := b.sink.name()
-	b.uploads.Go(func() error { return b.sink.store(b.ctx, id, segment) })
+	id := b.to.name()
+	b.uploads.Go(func() error { return b.to.store(b.ctx, id, segment) })
 	return id
 }

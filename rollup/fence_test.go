@@ -291,6 +291,20 @@ func TestRacingOpeningsHaveOneWinner(t *testing.T) {
 	})
 }
 
+func TestCreatorThatIsFencedAtOnceCanOpenLater(t *testing.T) {
+	simulate(t, func(w *world) {
+		a := w.node()
+		resume := a.pauseAt(func(r faultstore.Request) bool { return r.Key == slotNumber(2).key() })
+		result := async(func() error { return a.tryOpen(Options{}) })
+		b := w.writer(Options{Takeover: true})
+		b.put(1, "b")
+		b.close()
+		resume()
+		require.ErrorIs(w, result(), volume.ErrFenced)
+		require.Equal(w, "b", a.open(Options{}).read(1))
+	})
+}
+
 func TestFarClaimantTakesOverFromABusyWriter(t *testing.T) {
 	simulate(t, func(w *world) {
 		a := w.writer(Options{})

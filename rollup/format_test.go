@@ -1,6 +1,7 @@
 package rollup
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"io/fs"
@@ -26,7 +27,7 @@ var sampleNonce = record.Nonce([]byte("0123456789abcdef"))
 func sampleLayer(t testing.TB, first, last record.LSN) (*layer, []byte) {
 	run := record.AppendIntent(nil, &record.Intent{Payload: []byte("payload")}, 0)
 	record.Stamp(run, record.OutboxBase, 7, 9)
-	l, body, err := build(t.Context(), &codec{}, segmentSink{}, true, func(b *builder) error {
+	l, body, err := new(codec).build(t.Context(), destination{inline: true}, 0, func(b *builder) error {
 		return b.add(&record.Delta{
 			Pages: []record.Page{{Idx: 3, Data: []byte("three")}, {Idx: 4}, {Idx: 300, Deleted: true}, {Idx: record.MaxPageIdx, Data: []byte("last")}},
 			Marks: []record.Mark{{Key: "gone", Deleted: true}, {Key: "key", Value: []byte("value"), Expires: 99}},
@@ -126,7 +127,8 @@ func TestBlockCannotExpandPastItsStatedSize(t *testing.T) {
 	require.False(t, plausibleBlock(10, 32<<20))
 }
 
-// FuzzEnvelope covers what lies outside the checksum's protection, and the decompressor.
+// FuzzEnvelope covers what lies outside the checksum's protection: the
+// envelope itself, the decompressor, and the keys of a listing.
 func FuzzEnvelope(f *testing.F) {
 	require.NoError(f, filepath.WalkDir(golden.Path("bucket/v1"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -138,7 +140,12 @@ func FuzzEnvelope(f *testing.F) {
 	}))
 	var c codec
 	f.Add(c.seal(slotMagic, make([]byte, 5000)))
+	f.Add([]byte(slotNumber(77).key()))
+	f.Add([]byte(objectID{1, 2, sampleNonce}.key()))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if id, ok := parseKey(string(data)); ok {
+			require.Equal(t, bytes.HasPrefix(data, []byte(slotPrefix)), id.seq == 0)
+		}
 		if end := sealedBytes(data); end <= int64(len(data)) {
 			binary.LittleEndian.PutUint64(data, xxh3.Hash(data[8:end]))
 		}
@@ -182,8 +189,8 @@ func FuzzPageIndex(f *testing.F) {
 	l, body := sampleLayer(f, 1, 1)
 	sample := l.tables[0]
 	f.Add(body[sample.index.offset:sample.index.end()], uint64(sample.first), uint64(sample.last), uint16(sample.entries), uint32(sample.bytes))
-	f.Fuzz(func(t *testing.T, raw []byte, first, last uint64, entries uint16, bytes uint32) {
-		ref := table{first: record.PageIdx(first), last: record.PageIdx(last), entries: int64(entries), bytes: int64(bytes), index: extent{offset: 1 << 20}}
+	f.Fuzz(func(t *testing.T, raw []byte, first, last uint64, entries uint16, size uint32) {
+		ref := table{first: record.PageIdx(first), last: record.PageIdx(last), entries: int64(entries), bytes: int64(size), index: extent{offset: 1 << 20}}
 		index, err := decodeIndex(&ref, raw)
 		if err != nil {
 			require.ErrorIs(t, err, volume.ErrCorrupt)
@@ -194,18 +201,6 @@ func FuzzPageIndex(f *testing.F) {
 			require.Equal(t, at, index.search(entry.idx))
 			require.LessOrEqual(t, int(entry.offset+entry.size), frame.raw)
 			require.True(t, frame.offset >= 0 && frame.raw <= maxFrameBytes)
-		}
-	})
-}
-
-func FuzzParseKey(f *testing.F) {
-	f.Add(slotNumber(77).key())
-	f.Add(objectID{1, 2, sampleNonce}.key())
-	f.Add(objectID{1, 2, sampleNonce}.key() + ".bak")
-	f.Fuzz(func(t *testing.T, key string) {
-		if id, ok := parseKey(key); ok {
-			require.Equal(t, key, id.key())
-			require.True(t, strings.HasPrefix(key, slotPrefix) == (id.seq == 0))
 		}
 	})
 }

@@ -33,6 +33,13 @@ func simulate(t *testing.T, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) { test(&world{t, remote.NewMemory()}) })
 }
 
+// bulky skips, in a short run, a test that moves much data.
+func bulky(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves too much data for -short")
+	}
+}
+
 // settle lets background work run to its end.
 func settle() {
 	time.Sleep(3 * time.Second)

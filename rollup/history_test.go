@@ -168,6 +168,7 @@ func TestRemoteAddedLaterGetsTheWholeVolume(t *testing.T) {
 }
 
 func TestDetachedDirectoryCanComeBack(t *testing.T) {
+	bulky(t)
 	// A little is still in the local log; much is not, and the volume goes up anew.
 	for _, pages := range []int{1, 8000} {
 		simulate(t, func(w *world) {

@@ -169,7 +169,8 @@ func (w *writer) runMerge(flat flattening) (*layer, error) {
 		only.merged = true
 		return &only, nil
 	}
-	result, _, err := build(w.jobsCtx, &w.bucket.codec, w.sink(w.bucket.create), false, func(b *builder) error { return flat.mergeInto(b.ctx, b) })
+	to := destination{name: w.nameSegment, store: w.bucket.create}
+	result, _, err := w.bucket.codec.build(w.jobsCtx, to, totalWeight(flat.layers), func(b *builder) error { return flat.mergeInto(b.ctx, b) })
 	if err != nil {
 		return nil, err
 	}

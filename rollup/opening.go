@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/graftbox/graftbox/internal/record"
+	"github.com/graftbox/graftbox/remote"
 	"github.com/graftbox/graftbox/volume"
 )
 
@@ -53,6 +54,9 @@ func (s *Shadow) compareForWriting(st *state) (relation, record.LSN, error) {
 	if local.MustExist && st.slot == 0 && len(s.link.Note()) > 0 {
 		return 0, 0, fmt.Errorf("%s: %w, though this directory has had a remote; check the URL, or unset MustExist to upload the volume there", s.bucket.client, ErrNoVolume)
 	}
+	if local.Head.LSN <= 1 && st.hasVolume() && local.Group != st.group && s.hasClaimedHere() {
+		return unborn, 0, nil // it was fenced before its first checkpoint
+	}
 	relation, common, err := compare(local, st)
 	if relation == diverged && !s.options.SetAsideDiverged && tailAcknowledged(local, st, common) {
 		err = fmt.Errorf("%w: the directory has the acknowledged commits %d to %d, which %s lacks, and another writer has gone on without them; "+
@@ -60,6 +64,11 @@ func (s *Shadow) compareForWriting(st *state) (relation, record.LSN, error) {
 			volume.ErrDiverged, common+1, local.Head.LSN, s.bucket.client)
 	}
 	return relation, common, err
+}
+
+func (s *Shadow) hasClaimedHere() bool {
+	noted, err := s.bucket.codec.decodeNote(s.link.Note())
+	return err == nil && noted.trusted == s.bucket.client.String()
 }
 
 // reconcile makes the directory hold all that st does, and nothing that conflicts with it.
@@ -165,7 +174,7 @@ func (s *Shadow) startReading(ctx context.Context, st *state) (*replayer, error)
 		if err == nil {
 			err = canFollow(s.link.Local(), st)
 		}
-		if errors.Is(err, errAhead) {
+		if errors.Is(err, errAhead) || errors.Is(err, remote.ErrUnreachable) && ctx.Err() == nil {
 			s.health.report(following, err)
 			return nil, s.attachBase(nil)
 		}

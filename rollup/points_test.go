@@ -34,6 +34,7 @@ func (w *world) fork(target Target) *node {
 }
 
 func TestEveryAdvertisedPointReproducesItsState(t *testing.T) {
+	bulky(t)
 	simulate(t, func(w *world) {
 		const retention = 40 * time.Minute
 		a, random := w.writer(Options{Retention: retention}), rand.New(rand.NewPCG(1, 1))

@@ -11,6 +11,7 @@ import (
 
 // The worst case for merging: no byte is ever overwritten, and no table can be taken over.
 func TestMergePolicyKeepsLayersAndRewritesLogarithmic(t *testing.T) {
+	bulky(t)
 	for _, rollupWeight := range []int{100, 20 << 10, 5 << 20} {
 		var layers []*layer
 		var rewritten int64

@@ -91,6 +91,7 @@ func (p program) contend() error {
 }
 
 func TestTwoProcessesRaceThroughTakeoversAndLoseNothing(t *testing.T) {
+	bulky(t)
 	takeovers := 10
 	if testserver.Torture() {
 		takeovers = 50
@@ -198,6 +199,7 @@ func (p program) check() error {
 }
 
 func TestLargeVolumeRoundTripsInBoundedMemory(t *testing.T) {
+	bulky(t)
 	mebibytes := 48
 	if testserver.Torture() {
 		mebibytes = 1024

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	minPollInterval = 20 * time.Millisecond
+	minPollInterval = 50 * time.Millisecond
 	// Small rollups are applied together, up to this weight.
 	applyBytes = 8 << 20
 	// Past this, a slot is no rollup that a writer would have made.
@@ -163,8 +163,8 @@ func (f *follower) run(ctx context.Context) {
 	defer close(f.done)
 	lastNews := time.Now()
 	for {
-		// The pause follows the length of the silence, so a replica lags by a share of it.
-		pause := min(max(time.Since(lastNews)/2, minPollInterval), f.shadow.options.maxPollInterval())
+		// The pause follows the length of the silence, so it doubles with each empty poll.
+		pause := min(max(time.Since(lastNews), minPollInterval), f.shadow.options.maxPollInterval())
 		if f.window > 2 {
 			pause = 0
 		}

@@ -79,6 +79,7 @@ func TestOvertakenReplicaExpiresAndReopens(t *testing.T) {
 }
 
 func TestLazyReaderGetsItsSnapshotOrExpiry(t *testing.T) {
+	bulky(t)
 	const pages, size = 600, 16 << 10
 	for retention, expires := range map[time.Duration]bool{DefaultRetention: false, NoRetention: true} {
 		simulate(t, func(w *world) {

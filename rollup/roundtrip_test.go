@@ -85,6 +85,8 @@ func TestRandomHistoriesSurviveHandOversMergesAndCleanUp(t *testing.T) {
 	seeds := uint64(4)
 	if testserver.Torture() {
 		seeds = 200
+	} else if testing.Short() {
+		seeds = 1
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {

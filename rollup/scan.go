@@ -12,8 +12,8 @@ import (
 const (
 	// The memory that a scan may fill ahead of its reader. A merge runs beside
 	// commits and takes less.
-	restoreReadAhead = 32 << 20
-	mergeReadAhead   = 8 << 20
+	restoreReadAhead = 20 << 20
+	mergeReadAhead   = 4 << 20
 
 	// One ranged GET of a scan covers this many bytes of pages. It starts small,
 	// so that a scan that stops early has fetched little.

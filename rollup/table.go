@@ -26,7 +26,9 @@ const (
 // tableBuilder encodes pages, which must come in rising order.
 type tableBuilder struct {
 	codec *codec
-	table table
+	// expected is about how many bytes are still to come, to size the buffers by.
+	expected int64
+	table    table
 	// data is a segment's signature and then the finished frames.
 	data         []byte
 	frames       int
@@ -40,7 +42,7 @@ type tableBuilder struct {
 func (b *tableBuilder) add(page record.Page) {
 	if b.table.entries == 0 {
 		b.table.first, b.table.last = page.Idx, page.Idx
-		b.data = appendSignature(b.data, segmentMagic)
+		b.data = appendSignature(make([]byte, 0, min(max(b.expected, 0), tableStoredBytes+2*frameBytes)), segmentMagic)
 	}
 	size := uint64(len(page.Data)) + 1
 	if page.Deleted {
@@ -77,7 +79,7 @@ func (b *tableBuilder) finish() (table, []byte) {
 	t, data := b.table, b.data
 	data, t.index = appendBlock(b.codec, data, append(binary.AppendUvarint(nil, uint64(b.frames)), b.index...))
 	t.portable = !b.hasDeletions
-	*b = tableBuilder{codec: b.codec, index: b.index[:0], frame: b.frame, frameIndex: b.frameIndex}
+	*b = tableBuilder{codec: b.codec, expected: b.expected - t.weight(), index: b.index[:0], frame: b.frame, frameIndex: b.frameIndex}
 	return t, data
 }
 

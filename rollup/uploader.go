@@ -201,7 +201,8 @@ func (u *uploader) writeRollup(ctx context.Context, lingers bool) error {
 	delta := u.take()
 	head, commits := delta.Head, int64(delta.Head.LSN-u.fenced)
 	u.linger.started(commits)
-	rollup, body, err := build(ctx, &u.bucket.codec, u.sink(u.createPatiently), true, func(b *builder) error { return b.add(delta) })
+	to := destination{name: u.nameSegment, store: u.createPatiently, inline: true}
+	rollup, body, err := u.bucket.codec.build(ctx, to, int64(delta.Size()), func(b *builder) error { return b.add(delta) })
 	if err != nil {
 		return err
 	}

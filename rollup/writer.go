@@ -140,16 +140,11 @@ func (w *writer) err() error {
 	return w.failure
 }
 
-// storeFunc writes an object once.
-type storeFunc = func(context.Context, objectID, []byte) error
-
-func (w *writer) sink(store storeFunc) segmentSink {
-	return segmentSink{store: store, name: func() objectID {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.lastSeq++
-		return objectID{w.claim, w.lastSeq, w.nonce}
-	}}
+func (w *writer) nameSegment() objectID {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lastSeq++
+	return objectID{w.claim, w.lastSeq, w.nonce}
 }
 
 // createPatiently offers the same bytes until the store has them or holds
@@ -237,7 +232,8 @@ func (w *writer) writeOpening(ctx context.Context) error {
 // date: the checkpoint holds the whole volume.
 func (w *writer) writeImage(ctx context.Context) error {
 	return w.link.Export(ctx, func(image volume.Image) error {
-		whole, body, err := build(ctx, &w.bucket.codec, w.sink(w.bucket.create), true, func(b *builder) error {
+		to := destination{name: w.nameSegment, store: w.bucket.create, inline: true}
+		whole, body, err := w.bucket.codec.build(ctx, to, 0, func(b *builder) error {
 			for piece, err := range image.Pieces {
 				if err == nil {
 					err = b.add(piece)

@@ -153,6 +153,7 @@ func TestStalledReplicationShowsInHealth(t *testing.T) {
 }
 
 func TestBacklogGoesOutInBoundedPieces(t *testing.T) {
+	bulky(t)
 	simulate(t, func(w *world) {
 		a := w.node().local().open(Options{})
 		a.net.SetFault(outage)
@@ -174,6 +175,7 @@ func TestBacklogGoesOutInBoundedPieces(t *testing.T) {
 }
 
 func TestLargestCommitReachesAReplicaWhole(t *testing.T) {
+	bulky(t)
 	simulate(t, func(w *world) {
 		a := w.writer(Options{})
 		r := w.replica(Options{})
@@ -246,6 +248,7 @@ func TestDeniedDeletesShowInHealthAndAreMadeUpFor(t *testing.T) {
 }
 
 func TestBucketLevelsOffUnderEndlessOverwrites(t *testing.T) {
+	bulky(t)
 	const pages, size, live = 1500, 16 << 10, 1500 * 16 << 10
 	passes := 4
 	if testserver.Torture() {
@@ -273,6 +276,7 @@ func TestBucketLevelsOffUnderEndlessOverwrites(t *testing.T) {
 }
 
 func TestDeletedPagesAndSettledIntentsLeaveTheBucket(t *testing.T) {
+	bulky(t)
 	const count, size = 200, 64 << 10
 	simulate(t, func(w *world) {
 		a := w.writer(Options{Retention: NoRetention})
@@ -301,6 +305,7 @@ func TestDeletedPagesAndSettledIntentsLeaveTheBucket(t *testing.T) {
 }
 
 func TestAppendedDataIsNotRewrittenAgainAndAgain(t *testing.T) {
+	bulky(t)
 	const mebibytes = 96
 	simulate(t, func(w *world) {
 		a := w.writer(Options{})
