@@ -79,7 +79,7 @@ func statusOf(v volume.Status, queues []outbox.QueueStats, health error) *Status
 	}
 	for _, q := range queues {
 		s.Queues = append(s.Queues, Queue{
-			Name: q.Queue, Ready: q.Ready, Running: q.Lane.Running, Retrying: q.Lane.Delayed, Scheduled: q.Scheduled, Dead: q.Dead,
+			Name: q.Name, Ready: q.Ready, Running: q.Lane.Running, Retrying: q.Lane.Delayed, Scheduled: q.Scheduled, Dead: q.Dead,
 			Bytes: q.Bytes, OldestSeconds: q.OldestAge.Seconds(), Paused: q.Paused, Rebuilds: q.Lane.Rebuilds,
 		})
 	}
