@@ -146,7 +146,9 @@ func (e *engine) leased() bool { return e.openRows > 0 || e.inTransaction() }
 
 // close frees the engine's memory, which no row may still point into.
 func (e *engine) close() {
-	e.file.managed = false
+	// Cut off from the volume first: finishing a statement could otherwise commit it.
+	e.file.abandon()
+	e.file.ctx = nil
 	if e.raw != nil {
 		// SQLite refuses to close while it has statements.
 		for _, stmt := range slices.Collect(e.raw.Stmts()) {
@@ -154,7 +156,6 @@ func (e *engine) close() {
 		}
 		quietly(e.raw.Close)
 	}
-	e.file.abandon()
 	e.unmount()
 }
 

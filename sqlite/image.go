@@ -21,7 +21,7 @@ type pageView interface {
 // an empty page is a block of zeros.
 type image struct {
 	vol *volume.Volume
-	// ctx bounds the next view that is opened.
+	// ctx bounds the next view that is opened. While it is nil, none can be.
 	ctx context.Context
 	// writing says that the owner holds the turn, so its views are transactions.
 	writing bool
@@ -63,6 +63,9 @@ func (m *image) takeDebt() (d debt) {
 func (m *image) open() (err error) {
 	if m.view != nil {
 		return nil
+	}
+	if m.ctx == nil {
+		return volume.ErrClosed
 	}
 	if m.writing {
 		m.tx, err = m.vol.Begin(m.ctx)

@@ -31,13 +31,12 @@ func (e *engine) authorize(action sqlite3.AuthorizerActionCode, name, argument, 
 		err = e.checkAttach(name)
 	case sqlite3.AUTH_CREATE_TABLE, sqlite3.AUTH_CREATE_VIEW, sqlite3.AUTH_CREATE_VTABLE,
 		sqlite3.AUTH_CREATE_TEMP_TABLE, sqlite3.AUTH_CREATE_TEMP_VIEW:
-		if strings.EqualFold(name, outboxTable) {
+		if e.schemaChanged = true; strings.EqualFold(name, outboxTable) {
 			err = errOutboxNameTaken
-			break
 		}
-		e.schemaChanged, e.private = true, e.private || schema == "temp"
-	case sqlite3.AUTH_CREATE_TEMP_TRIGGER:
-		e.schemaChanged, e.private = true, true
+	case sqlite3.AUTH_INSERT:
+		// Whatever is created there is first inserted into its schema table.
+		e.private = e.private || schema == "temp"
 	case sqlite3.AUTH_ALTER_TABLE:
 		if e.schemaChanged = true; renamesToOutbox.MatchString(e.query) {
 			err = errOutboxNameTaken
@@ -78,7 +77,8 @@ func (e *engine) checkPragma(name, value string) error {
 	case "optimize":
 		e.traits.writes = true
 	case "data_version":
-		e.private = true // only one connection's answers can be compared
+		// Only one connection's answers can be compared. Full-text search asks for itself too.
+		e.private = e.private || strings.Contains(strings.ToLower(e.query), name)
 	case "application_id", "user_version", "schema_version", "incremental_vacuum", "wal_checkpoint",
 		"foreign_key_check", "foreign_key_list", "index_info", "index_list", "index_xinfo",
 		"integrity_check", "quick_check", "table_info", "table_list", "table_xinfo":

@@ -30,7 +30,8 @@ func TestImportTakesWALFilesOfEveryPageSize(t *testing.T) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			dir := t.TempDir()
 			path := filepath.Join(dir, "a b?vfs=x#%41.db")
-			file := openFile(t, path, fmt.Sprintf("page_size(%d)", size), "journal_mode(wal)", "wal_autocheckpoint(0)", "synchronous(off)")
+			encoding := map[bool]string{false: "utf8", true: "utf16"}[size == 2048]
+			file := openFile(t, path, fmt.Sprintf("page_size(%d)", size), "encoding("+encoding+")", "journal_mode(wal)", "wal_autocheckpoint(0)", "synchronous(off)")
 			run(t, file, createNotes+`; CREATE INDEX by_body ON notes(body); PRAGMA user_version = 12`)
 			run(t, file, fill("notes", 300, 700)) // these are only in the WAL
 
