@@ -16,6 +16,7 @@ import (
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/commitlog"
+	"github.com/graftbox/graftbox/internal/pace"
 	"github.com/graftbox/graftbox/internal/record"
 	"github.com/graftbox/graftbox/internal/store"
 	"github.com/graftbox/graftbox/occ"
@@ -63,7 +64,7 @@ type Volume struct {
 	wanted                watermark // the last commit whose fence somebody waits for
 
 	// storeMu serialises writes to the store.
-	storeMu sync.Mutex
+	storeMu pace.Mutex
 	cut     *cut // frozen, and not yet in the store
 
 	turns     *semaphore.Weighted

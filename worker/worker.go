@@ -38,7 +38,7 @@ type worker struct {
 
 	// claiming keeps Release from handing back what a Claim has taken but not yet
 	// put in the hand.
-	claiming sync.Mutex
+	claiming pace.Mutex
 	// unsure is set when a reply was lost, and with it perhaps some deliveries.
 	unsure atomic.Bool
 	// failedAt is when a call to the bus last failed, in Unix nanoseconds.

@@ -1,4 +1,4 @@
-// Package pace has the small tools with which the bus's background loops wait.
+// Package pace has the small tools with which background loops wait.
 package pace
 
 import (
