@@ -44,7 +44,7 @@ type Bus interface {
 	// Admit appends the entries above top, which must be in LSN order, and skips
 	// the others, which the lane has had. It returns how many it appended, or
 	// ErrLaneDamaged if top is not the last LSN that the lane was given. The bus
-	// may keep the payloads and headers.
+	// may keep the payloads and headers, but not the slice.
 	Admit(ctx context.Context, lane Lane, stamp Stamp, top LSN, entries []Entry) (appended int, err error)
 	// Inspect returns a lane's counters and its oldest reports, from one instant.
 	Inspect(ctx context.Context, lane Lane, stamp Stamp) (State, error)
@@ -60,7 +60,7 @@ type Bus interface {
 	Restamp(ctx context.Context, lane Lane, from, to Stamp) error
 	// Notify sends to c, without blocking, whenever a consumer of this very Bus
 	// value reports on the lane. Reports from elsewhere are found by Inspect.
-	Notify(lane Lane, c chan<- struct{}) (stop func())
+	Notify(lane Lane, c chan struct{}) (stop func())
 
 	// Join returns a new consumer. It does no I/O.
 	Join(Membership) Consumer

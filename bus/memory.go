@@ -74,7 +74,7 @@ func (m *memory) Admit(ctx context.Context, lane Lane, stamp Stamp, top LSN, ent
 		return nil
 	})
 	if appended > 0 {
-		m.signal(Lane{Queue: lane.Queue})
+		m.wakeConsumers(lane)
 	}
 	return appended, err
 }

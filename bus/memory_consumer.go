@@ -19,7 +19,7 @@ type memoryConsumer struct {
 
 func (m *memory) Join(membership Membership) Consumer {
 	c := &memoryConsumer{Membership: membership, bus: m, admitted: make(chan struct{}, 1)}
-	c.stopNotify = m.Notify(Lane{Queue: membership.Queue}, c.admitted)
+	c.stopNotify = m.consumers.add(Lane{c.Queue, c.Group}, c.admitted)
 	return c
 }
 
@@ -151,7 +151,7 @@ func (c *memoryConsumer) Renew(ctx context.Context, group branded.ID, lsns []LSN
 
 func (c *memoryConsumer) Finish(ctx context.Context, group branded.ID, results []Result) error {
 	lane := Lane{c.Queue, group}
-	defer c.bus.signal(lane)
+	defer c.bus.committers.ring(lane)
 	return c.bus.locked(ctx, func() error {
 		l := c.bus.lane(lane)
 		for _, r := range results {

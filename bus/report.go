@@ -8,6 +8,9 @@ import (
 	"github.com/graftbox/graftbox/internal/record"
 )
 
+// refBytes is the usual length of an LSN and a job id in a report.
+const refBytes = 1 + 15 + 1 + branded.Len
+
 // Report is a worker's word that a job is done or dead.
 type Report struct {
 	Ref
@@ -19,7 +22,7 @@ type Report struct {
 
 // doneReport is the batch of reports that says that all of refs are done.
 func doneReport(refs ...Ref) string {
-	b := append(make([]byte, 0, 4+32*len(refs)), "done"...)
+	b := append(make([]byte, 0, 4+refBytes*len(refs)), "done"...)
 	for _, ref := range refs {
 		b = appendRef(b, ref)
 	}

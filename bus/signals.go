@@ -3,40 +3,49 @@ package bus
 import (
 	"slices"
 	"sync"
+
+	"github.com/graftbox/graftbox/internal/pace"
 )
 
-// signals tells one part of a process at once what another did through the same
-// Bus. A lane is signalled when it gets reports. A queue, written as a Lane with
-// no group, is signalled when its consumers have something new to look at.
+// signals tells one part of a process at once what another did through the same Bus.
 type signals struct {
-	mu        sync.Mutex
-	listeners map[Lane][]chan<- struct{}
+	committers listeners // hear of reports
+	consumers  listeners // hear of something new to read; with no group, in any lane of the queue
 }
 
-func (s *signals) Notify(lane Lane, c chan<- struct{}) (stop func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.listeners == nil {
-		s.listeners = make(map[Lane][]chan<- struct{})
+func (s *signals) Notify(lane Lane, c chan struct{}) (stop func()) { return s.committers.add(lane, c) }
+
+func (s *signals) wakeConsumers(lane Lane) {
+	s.consumers.ring(lane)
+	s.consumers.ring(Lane{Queue: lane.Queue})
+}
+
+type listeners struct {
+	mu    sync.Mutex
+	bells map[Lane][]pace.Bell
+}
+
+func (l *listeners) add(lane Lane, bell pace.Bell) (remove func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.bells == nil {
+		l.bells = make(map[Lane][]pace.Bell)
 	}
-	s.listeners[lane] = append(s.listeners[lane], c)
+	l.bells[lane] = append(l.bells[lane], bell)
 	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.listeners[lane] = slices.DeleteFunc(s.listeners[lane], func(other chan<- struct{}) bool { return other == c })
-		if len(s.listeners[lane]) == 0 {
-			delete(s.listeners, lane)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.bells[lane] = slices.DeleteFunc(l.bells[lane], func(other pace.Bell) bool { return other == bell })
+		if len(l.bells[lane]) == 0 {
+			delete(l.bells, lane)
 		}
 	}
 }
 
-func (s *signals) signal(lane Lane) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range s.listeners[lane] {
-		select {
-		case c <- struct{}{}:
-		default:
-		}
+func (l *listeners) ring(lane Lane) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, bell := range l.bells[lane] {
+		bell.Ring()
 	}
 }

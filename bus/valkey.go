@@ -54,6 +54,11 @@ func (v *valkey) Inspect(ctx context.Context, lane Lane, stamp Stamp) (State, er
 		More:      integer(at(reply, 8)) > len(batches),
 		Batches:   len(batches),
 	}
+	var bytes int
+	for _, batch := range batches {
+		bytes += len(text(batch))
+	}
+	state.Reports = slices.Grow(state.Reports, bytes/refBytes)
 	for _, batch := range batches {
 		state.Reports = appendReports(state.Reports, text(batch))
 	}
@@ -79,8 +84,12 @@ func (v *valkey) Scan(ctx context.Context, lane Lane, stamp Stamp, after LSN, li
 
 func (v *valkey) Remove(ctx context.Context, lane Lane, stamp Stamp, r Removal) (bool, error) {
 	below, _ := slices.BinarySearch(r.Settled, r.Floor)
-	args := append(make([]any, 0, 5+len(r.Settled)), stamp.String(), r.Batches, uint64(r.Floor), r.Drained, below)
-	reply, err := v.runStamped(ctx, removeScript, lane, appendLSNs(args, r.Settled)...)
+	trimmed := make([]byte, 0, 16*below)
+	for _, lsn := range r.Settled[:below] {
+		trimmed = append(strconv.AppendUint(trimmed, uint64(lsn), 10), ' ')
+	}
+	args := []any{stamp.String(), r.Batches, uint64(max(r.Floor, 1)), r.Drained, trimmed}
+	reply, err := v.runStamped(ctx, removeScript, lane, appendLSNs(args, r.Settled[below:])...)
 	return integer(at(reply, 1)) > 0, err
 }
 
@@ -95,7 +104,7 @@ func appendLSNs(args []any, lsns []LSN) []any {
 func (v *valkey) Rebuild(ctx context.Context, lane Lane, stamp Stamp) error {
 	_, err := v.runStamped(ctx, rebuildScript, lane, stamp.String())
 	if err == nil {
-		v.signal(Lane{Queue: lane.Queue})
+		v.wakeConsumers(lane)
 	}
 	return err
 }

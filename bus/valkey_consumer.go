@@ -37,7 +37,7 @@ type valkeyConsumer struct {
 
 func (v *valkey) Join(m Membership) Consumer {
 	c := &valkeyConsumer{Membership: m, bus: v, rebuilt: make(chan struct{}, 1)}
-	c.stopNotify = v.Notify(Lane{Queue: m.Queue}, c.rebuilt)
+	c.stopNotify = v.consumers.add(Lane{m.Queue, m.Group}, c.rebuilt)
 	return c
 }
 
@@ -170,7 +170,7 @@ func (c *valkeyConsumer) Finish(ctx context.Context, group branded.ID, results [
 	slices.Sort(lsns)
 	args := append(make([]any, 0, 3+len(lsns)+len(others)), c.Name, len(done), doneReport(done...))
 	_, err := c.run(ctx, finishScript, []branded.ID{group}, append(appendLSNs(args, lsns), others...)...)
-	c.bus.signal(Lane{c.Queue, group})
+	c.bus.committers.ring(Lane{c.Queue, group})
 	return err
 }
 

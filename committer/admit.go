@@ -3,6 +3,7 @@ package committer
 import (
 	"context"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/graftbox/graftbox/bus"
@@ -17,6 +18,28 @@ const (
 	noLimit volume.LSN = math.MaxUint64
 )
 
+// batch is the room for one admission. Lanes share a pool of them, so that a
+// busy lane allocates none and an idle one holds none.
+type batch struct {
+	entries  []volume.Entry
+	outgoing []bus.Entry
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+func (b *batch) last() volume.LSN { return b.entries[len(b.entries)-1].LSN }
+
+func (b *batch) reset() {
+	clear(b.entries)
+	clear(b.outgoing)
+	b.entries, b.outgoing = b.entries[:0], b.outgoing[:0]
+}
+
+func (b *batch) release() {
+	b.reset()
+	batches.Put(b)
+}
+
 func (l *lane) room() int {
 	jobs, _ := l.window.room(l.Window, l.WindowBytes)
 	return max(jobs-len(l.covered), 0)
@@ -24,61 +47,62 @@ func (l *lane) room() int {
 
 // fill admits the intents up to limit that fit the window.
 func (l *lane) fill(ctx context.Context, limit volume.LSN) (err error) {
+	b := batches.Get().(*batch)
+	defer b.release()
 	for more := true; more && l.room() > 0; {
 		_, bytes := l.window.room(l.Window, l.WindowBytes)
-		var entries []volume.Entry
-		entries, more, err = l.read(ctx, l.cursor, limit, min(l.room(), batchJobs), min(bytes, batchBytes))
-		if err != nil || len(entries) == 0 {
+		more, err = l.read(ctx, b, l.cursor, limit, min(l.room(), batchJobs), min(bytes, batchBytes))
+		if err != nil || len(b.entries) == 0 {
 			return err
 		}
-		if err := l.admit(ctx, entries); err != nil {
+		if err := l.admit(ctx, b); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// read returns the next publishable intents, and whether it stopped for lack of room.
-func (l *lane) read(ctx context.Context, after, limit volume.LSN, jobs int, bytes int64) (entries []volume.Entry, more bool, err error) {
+// read puts the next publishable intents in b, and returns whether it stopped for lack of room.
+func (l *lane) read(ctx context.Context, b *batch, after, limit volume.LSN, jobs int, bytes int64) (more bool, err error) {
+	b.reset()
 	for e, err := range l.vol.Publishable(ctx, l.id.Queue, after) {
 		if err != nil || e.LSN > limit {
-			return entries, false, err
+			return false, err
 		}
-		entries = append(entries, e)
-		if bytes -= entryBytes(&e); len(entries) == jobs || bytes <= 0 {
-			return entries, true, nil
+		b.entries = append(b.entries, e)
+		if bytes -= entryBytes(&e); len(b.entries) == jobs || bytes <= 0 {
+			return true, nil
 		}
 	}
-	return entries, false, nil
+	return false, nil
 }
 
 // admit sends the entries that are not covered, in one batch.
-func (l *lane) admit(ctx context.Context, entries []volume.Entry) error {
-	covered, err := l.coverage(ctx, entries)
+func (l *lane) admit(ctx context.Context, b *batch) error {
+	covered, err := l.coverage(ctx, b.entries)
 	if err != nil {
 		return err
 	}
-	batch := make([]bus.Entry, 0, len(entries))
-	for i := range entries {
-		if e := &entries[i]; covered(i) {
+	for i := range b.entries {
+		if e := &b.entries[i]; covered(i) {
 			l.supersede(e)
 		} else {
 			// If the batch fails, the window is made anew.
 			l.window.add(e.LSN, entryBytes(e))
-			batch = append(batch, bus.Entry{
+			b.outgoing = append(b.outgoing, bus.Entry{
 				LSN: e.LSN, Job: e.JobID, Name: e.Name, Version: e.Version, Key: e.Key,
 				Payload: e.Payload, Headers: e.Headers, RecordedAt: e.RecordedAt, NotBefore: e.NotBefore,
 			})
 		}
 	}
-	if len(batch) > 0 {
-		if _, err := l.bus.Admit(ctx, l.id, l.stamp, l.top, batch); err != nil {
+	if n := len(b.outgoing); n > 0 {
+		if _, err := l.bus.Admit(ctx, l.id, l.stamp, l.top, b.outgoing); err != nil {
 			return err
 		}
-		l.top = batch[len(batch)-1].LSN
-		l.gauge.published.Add(uint64(len(batch)))
+		l.top = b.outgoing[n-1].LSN
+		l.gauge.published.Add(uint64(n))
 	}
-	l.passTo(entries[len(entries)-1].LSN)
+	l.passTo(b.last())
 	if !l.stocked {
 		l.collectSoon(time.Now())
 	}

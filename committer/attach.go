@@ -144,17 +144,18 @@ func (l *lane) compare(ctx context.Context, refs []bus.Ref, top, known volume.LS
 		}
 		return nil
 	}
-	var entries []volume.Entry
-	for after, more := volume.LSN(0), true; more; after = entries[len(entries)-1].LSN {
-		if entries, more, err = l.read(ctx, after, top, batchJobs, batchBytes); err != nil || len(entries) == 0 {
+	b := batches.Get().(*batch)
+	defer b.release()
+	for after, more := volume.LSN(0), true; more; after = b.last() {
+		if more, err = l.read(ctx, b, after, top, batchJobs, batchBytes); err != nil || len(b.entries) == 0 {
 			break
 		}
-		covered, err := l.coverage(ctx, entries)
+		covered, err := l.coverage(ctx, b.entries)
 		if err != nil {
 			return 0, 0, err
 		}
-		for i := range entries {
-			e := &entries[i]
+		for i := range b.entries {
+			e := &b.entries[i]
 			if err := passSettled(e.LSN); err != nil {
 				return 0, 0, err
 			}

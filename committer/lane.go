@@ -1,6 +1,7 @@
 package committer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,7 +29,8 @@ type lane struct {
 	gauge    gauge
 
 	// turn is a lock that a context can give up on. It guards everything below.
-	turn chan struct{}
+	turn  chan struct{}
+	ended bool
 
 	// attached says that window, top and cursor describe the lane on the bus.
 	attached bool
@@ -44,6 +46,7 @@ type lane struct {
 
 	delivered volume.LSN // at the last look
 	stocked   bool       // at the last look, no worker was waiting for more
+	unworked  bool       // nor was one at work
 	muted     bool
 
 	activeAt  time.Time // when a job last moved
@@ -62,6 +65,7 @@ func newLane(c *Committer, queue string) *lane {
 }
 
 func (l *lane) run() {
+	defer l.end()
 	defer l.bus.Notify(l.id, l.reported)()
 	timer := time.NewTimer(idleAudit)
 	defer timer.Stop()
@@ -87,6 +91,13 @@ func (l *lane) run() {
 			timer.Reset(time.Until(next))
 		}
 	}
+}
+
+// end waits for a verb that is under way, and refuses later ones.
+func (l *lane) end() {
+	l.turn <- struct{}{}
+	l.ended = true
+	<-l.turn
 }
 
 // step does what is due, and returns when to come back.
@@ -188,12 +199,17 @@ func (l *lane) collectSoon(now time.Time) {
 	}
 }
 
-// collectInterval grows with the time since a job last moved.
+// collectInterval grows with the time since a job last moved, and faster if no
+// report is to be expected.
 func (l *lane) collectInterval(status volume.QueueStatus, now time.Time) time.Duration {
 	if status.Ready == 0 && len(l.window.slots) == 0 {
 		return idleAudit
 	}
-	return min(max(now.Sub(l.activeAt)/4, collectGap), l.AuditInterval)
+	quiet := now.Sub(l.activeAt)
+	if !l.unworked {
+		quiet /= 4
+	}
+	return min(max(quiet, collectGap), l.AuditInterval)
 }
 
 // exclusively runs one exchange with the bus outside the lane's own rhythm.
@@ -205,8 +221,8 @@ func (l *lane) exclusively(ctx context.Context, exchange func(context.Context) e
 	}
 	defer l.wake.Ring()
 	defer func() { <-l.turn }()
-	if err := l.Err(); err != nil {
-		return err
+	if err := l.Err(); err != nil || l.ended {
+		return cmp.Or(err, volume.ErrClosed)
 	}
 	err := exchange(ctx)
 	if err != nil && ctx.Err() != nil { // the caller gave up: no fault of the bus

@@ -14,7 +14,7 @@ import (
 const (
 	// sweepInterval is how often the whole window is checked for intents that were
 	// settled without a report, when nothing suggests that any was.
-	sweepInterval = 10 * time.Second
+	sweepInterval = time.Minute
 	// stockedJobs undelivered jobs will last the workers until the next look.
 	stockedJobs = 2048
 )
@@ -57,6 +57,7 @@ func (l *lane) collect(ctx context.Context, sweep bool) error {
 	}
 	l.delivered, l.window.delayed = state.Delivered, state.Delayed
 	l.stocked = undelivered >= min(stockedJobs, l.Window) || undelivered > 0 && !moved
+	l.unworked = l.stocked && !moved && state.Pending == 0
 	l.collectAt = now.Add(l.collectInterval(status, now))
 	l.gauge.observe(state, undelivered, moved, now)
 

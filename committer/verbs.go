@@ -35,8 +35,10 @@ func (c *Committer) Offer(ctx context.Context, queue string, lsn volume.LSN) err
 		switch {
 		case reached:
 			return nil
-		case c.Err() != nil, errors.Is(err, volume.ErrDiverged), errors.Is(err, bus.ErrClosed):
-			return errors.Join(err, c.Err())
+		case errors.Is(err, volume.ErrClosed), errors.Is(err, volume.ErrDiverged), errors.Is(err, bus.ErrClosed):
+			return err
+		case c.Err() != nil:
+			return c.Err()
 		case err == nil:
 			obstacle = errWindowFull
 		case ctx.Err() == nil:

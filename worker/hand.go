@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -35,9 +34,7 @@ type task struct {
 	received time.Time
 	stage    stage
 	result   bus.Result
-
-	ctx    context.Context // while running
-	cancel context.CancelFunc
+	ctx      jobContext
 }
 
 type taskKey struct {
@@ -157,9 +154,9 @@ func (h *hand) recruit() {
 	}
 }
 
-// next records a runner's last task, if it has had one, and gives it another to
-// run under ctx. After nil, the runner must end.
-func (h *hand) next(ctx context.Context, cancel context.CancelFunc, last *task) *task {
+// next records a runner's last task, if it has had one, and gives it another,
+// whose context will have the given deadline. After nil, the runner must end.
+func (h *hand) next(parent context.Context, last *task, deadline time.Time) *task {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if last == nil {
@@ -173,7 +170,7 @@ func (h *hand) next(ctx context.Context, cancel context.CancelFunc, last *task) 
 	}
 	t := h.queue[0]
 	h.queue[0], h.queue = nil, h.queue[1:]
-	t.stage, t.ctx, t.cancel = running, ctx, cancel
+	t.stage, t.ctx.parent, t.ctx.deadline = running, parent, deadline
 	h.busy++
 	h.recruit()
 	return t
@@ -197,7 +194,8 @@ func (h *hand) retire() {
 func (h *hand) complete(t *task) {
 	h.busy--
 	h.completed++
-	t.ctx, t.cancel, t.Payload, t.Headers = nil, nil, nil, nil
+	t.ctx.release()
+	t.Payload, t.Headers = nil, nil
 	h.finish(t, t.result)
 	h.offerRoom()
 }
@@ -249,11 +247,9 @@ func (h *hand) holdings() map[branded.ID][]bus.LSN {
 // time-out. These are left to be claimed by another worker.
 func (h *hand) leases() (leases map[branded.ID][]bus.LSN, overdue int) {
 	leases = h.list(func(t *task) bool {
-		if t.stage == running && errors.Is(t.ctx.Err(), context.DeadlineExceeded) {
-			if deadline, _ := t.ctx.Deadline(); time.Since(deadline) > cancelWait {
-				overdue++
-				return false
-			}
+		if deadline, ok := t.ctx.Deadline(); ok && t.stage == running && time.Since(deadline) > cancelWait {
+			overdue++
+			return false
 		}
 		return t.stage != sending
 	})
@@ -287,8 +283,8 @@ func (h *hand) interrupt(match func(*task) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, t := range h.tasks {
-		if t.stage == running && t.ctx.Err() == nil && match(t) {
-			t.cancel()
+		if t.stage == running && match(t) {
+			t.ctx.interrupt()
 		}
 	}
 }

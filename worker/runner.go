@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"github.com/graftbox/graftbox/bus"
 )
@@ -23,27 +24,20 @@ func (w *worker) runJobs() {
 	var t *task
 	defer func() {
 		if t != nil { // runtime.Goexit, as from a test's FailNow
-			t.cancel()
 			t.result = w.bury(t, errExited, t.Attempt)
 			w.hand.abandon(t)
 		}
 	}()
 	for {
-		ctx, cancel := w.jobContext()
-		if t = w.hand.next(ctx, cancel, t); t == nil {
-			cancel()
+		var deadline time.Time
+		if w.timeout > 0 {
+			deadline = time.Now().Add(w.timeout)
+		}
+		if t = w.hand.next(w.values, t, deadline); t == nil {
 			return
 		}
-		w.attempt(ctx, t)
-		cancel()
+		w.attempt(&t.ctx, t)
 	}
-}
-
-func (w *worker) jobContext() (context.Context, context.CancelFunc) {
-	if w.timeout == 0 {
-		return context.WithCancel(w.values)
-	}
-	return context.WithTimeout(w.values, w.timeout)
 }
 
 // attempt sets t.result. It contains a panic in any of the user's code, which
