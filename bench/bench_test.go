@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"encoding/xml"
 	"io"
@@ -71,7 +70,7 @@ func TestUnknownRowsAndContendersAreRefused(t *testing.T) {
 }
 
 func inProcess(t *testing.T, body func(*trial)) outcome {
-	tr := &trial{ctx: context.Background(), outcome: outcome{Sample: sample{}}}
+	tr := newTrial()
 	tr.Scratch, tr.Duration, tr.Scale = t.TempDir(), 10*time.Millisecond, 0.01
 	require.NoError(t, os.Mkdir(tr.dir(), 0o700))
 	tr.run(func() { body(tr) })

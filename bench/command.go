@@ -23,6 +23,7 @@ func commandRows() []row {
 		contenders: []contender{{name: subject, run: func(t *trial) {
 			enqueueByCommand(t, plainJobs(), t.scaled(1_000_000))
 			t.Sample[rate] = 1 / t.Sample[cost]
+			delete(t.Sample, cost)
 		}}},
 	}}
 }
@@ -44,14 +45,28 @@ func (t *trial) program() string {
 func (t *trial) costOfCommand(operations int, stdout io.Writer, args ...string) {
 	var stderr bytes.Buffer
 	cmd := exec.Command(t.program(), args...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")} // the user's own bus and bucket must stay out of it
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = stdout, &stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	var peak float64
 	t.costOf(operations, func() {
-		if err := cmd.Run(); err != nil {
-			t.Fatalf("graftbox %s: %v: %s", args[0], err, &stderr)
+		t.must(cmd.Start())
+		exited := make(chan error)
+		go func() { exited <- cmd.Wait() }()
+		// The peak that wait4 reports starts at the parent's, so the child's own is read while it lives.
+		for tick := time.Tick(5 * time.Millisecond); ; {
+			resident, _ := peakResident(cmd.Process.Pid) // it fails once the child has gone
+			peak = max(peak, resident)
+			select {
+			case <-tick:
+			case err := <-exited:
+				if err != nil {
+					t.Fatalf("graftbox %s: %v: %s", args[0], err, &stderr)
+				}
+				return
+			}
 		}
 	})
-	// Linux starts a child's peak at its parent's, so this is never below what the trial holds.
-	t.Sample[peakMemory] = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10)
+	t.Sample[peakMemory] = peak
 }
 
 func enqueueByCommand(t *trial, k jobKind, n int) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,7 +13,7 @@ const (
 	// warmUpShare of a trial's length goes before it, untimed.
 	warmUpShare = 10
 	// maxOvertime bounds, as a multiple of its length, a trial that waits for load.enough.
-	maxOvertime = 8
+	maxOvertime = 10
 )
 
 // A load is a closed loop: each caller starts an operation when its last has returned.
@@ -111,16 +112,16 @@ func (t *trial) spread(n, callers int, operation func(i int) error) {
 // background runs fn until the trial ends or stop is called, and fails the trial if fn does.
 func (t *trial) background(fn func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(t.ctx)
-	var group errgroup.Group
-	group.Go(func() error {
-		if err := fn(ctx); ctx.Err() == nil {
-			return err
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := fn(ctx); err != nil && ctx.Err() == nil {
+			t.abort(err)
 		}
-		return nil
 	})
 	stop = func() {
 		cancel()
-		t.must(group.Wait())
+		running.Wait()
+		t.must(context.Cause(t.ctx))
 	}
 	t.Cleanup(stop)
 	return stop

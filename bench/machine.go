@@ -72,13 +72,17 @@ func readMemory(into sample) error {
 	if held > 0 {
 		into[serverMemory] = float64(held)
 	}
-	self, err := procfs.Self()
-	if err != nil {
-		return err
-	}
-	status, err := self.NewStatus()
-	into[peakMemory] = float64(status.VmHWM)
+	into[peakMemory], err = peakResident(os.Getpid())
 	return err
+}
+
+func peakResident(pid int) (bytes float64, err error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := process.NewStatus()
+	return float64(status.VmHWM), err
 }
 
 // diskUsage is the space that the files under dir take. They may come and go meanwhile.

@@ -50,7 +50,7 @@ func parseFlags(args []string, stderr io.Writer) (f flags, err error) {
 	set.StringVar(&f.only, "only", "", "run only these contenders, such as graftbox,pebble")
 	set.BoolVar(&f.list, "list", false, "list the rows with their methods and contenders, and run nothing")
 	set.BoolVar(&f.Wide, "wide", false, "run graftbox alone on many shapes, at their usual size and at ten times that")
-	set.DurationVar(&f.Duration, "duration", time.Second, "how long a timed trial runs; some rows take a multiple of it")
+	set.DurationVar(&f.Duration, "duration", 750*time.Millisecond, "how long a timed trial runs; some rows take a multiple of it")
 	set.IntVar(&f.Rounds, "rounds", 3, "how many turns each contender takes")
 	set.Float64Var(&f.Scale, "scale", 1, "multiply data sizes by this; below 1 the figures are only a smoke test")
 	set.StringVar(&f.dir, "dir", os.TempDir(), "keep the data under this `directory`, on the disk to be measured")
@@ -97,7 +97,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		progress = stderr
 	}
 	rep := report{Machine: describeMachine(scratch), Settings: f.settings}
-	rep.printHeading(progress)
+	fmt.Fprintln(progress, rep.conditions())
+	start := time.Now()
 	for _, r := range rows {
 		result := runRow(ctx, r, f.settings, scratch)
 		if ctx.Err() != nil {
@@ -107,6 +108,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		rep.printRow(progress, result)
 	}
 	rep.printSummary(progress)
+	fmt.Fprintf(progress, "The run took %s.\n", time.Since(start).Round(time.Second))
 	return errors.Join(
 		save(f.json, stdout, rep.writeJSON),
 		save(f.markdown, stdout, rep.writeMarkdown),

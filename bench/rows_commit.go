@@ -111,8 +111,8 @@ func commitRows() []row {
 		number: 1, name: "enqueue-1", title: "Durable enqueue, 1 writer", headline: rate,
 		method: "Each commit holds one job of 50 bytes, and nothing works the queue. The disk overwrites 4 KiB blocks of a written file: " +
 			"with fdatasync, and as disk-direct with O_DIRECT and O_DSYNC, which graftbox's log uses.",
-		contenders: append(one.stores(), committing("sqlite", openSQLite, one), committing("jetstream", openJetStream, one),
-			committing("valkey", openValkey, one), committing("river", openRiver, one).firstRoundOnly(),
+		contenders: append(one.stores(), committing("sqlite", openSQLite, one), committing("jetstream", openJetStream, one).firstRoundOnly(),
+			committing("valkey", openValkey, one).firstRoundOnly(), committing("river", openRiver, one).firstRoundOnly(),
 			contender{name: "disk", run: overwriteAndSync}, contender{name: "disk-direct", run: overwriteDirect, once: true}),
 		targets: []target{versus(rate, 0.85, "the disk", "disk"), versus(rate, 1, "every durable peer", append(queues, "pebble", "pebble-tuned", "bbolt")...)},
 	}, {
@@ -146,7 +146,7 @@ func commitRows() []row {
 // stores returns graftbox and the bare stores under this load.
 func (c commits) stores() []contender {
 	bolt := committing("bbolt", openBolt, c)
-	bolt.once = c.writers == 1 // its two syncs for each commit leave a lone writer far behind
+	bolt.once = c.writers <= 64 // it syncs twice for each commit, and catches up only with larger groups
 	return []contender{
 		committing(subject, openBox, c), committing("pebble", openPebble, c), committing("pebble-tuned", openTunedPebble, c), bolt,
 	}

@@ -112,7 +112,7 @@ func serveParent() {
 	if encoded == "" {
 		return
 	}
-	t := &trial{ctx: context.Background(), outcome: outcome{Sample: sample{}}}
+	t := newTrial()
 	t.run(func() {
 		t.must(json.Unmarshal([]byte(encoded), &t.assignment))
 		if t.Victim != nil {

@@ -130,11 +130,10 @@ func (rep report) conditions() string {
 	return text
 }
 
-func (rep report) printHeading(w io.Writer) { fmt.Fprintln(w, rep.conditions()) }
-
 func (rep report) printRow(w io.Writer, r rowResult) {
 	if rep.Settings.Wide {
-		fmt.Fprintln(w, strings.Join(r.wideLine(), "  "))
+		line := r.wideLine()
+		fmt.Fprintf(w, "%-24s %9s, at 10× %9s  %s\n", line[0], line[2], line[3], line[len(line)-1])
 		return
 	}
 	fmt.Fprintf(w, "\n%d %s: %s\n", r.Number, r.Name, r.Title)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -17,8 +18,16 @@ import (
 type trial struct {
 	assignment
 	outcome
-	ctx      context.Context
+	ctx context.Context
+	// abort is how another goroutine fails the trial.
+	abort    context.CancelCauseFunc
 	cleanups []func()
+}
+
+func newTrial() *trial {
+	t := &trial{outcome: outcome{Sample: sample{}}}
+	t.ctx, t.abort = context.WithCancelCause(context.Background())
+	return t
 }
 
 // run calls body and then the clean-ups, each in a goroutine that Fatalf may end.
@@ -64,7 +73,7 @@ func (t *trial) TempDir() string {
 
 func (t *trial) must(err error) {
 	if err != nil {
-		t.Fatalf("%v", err)
+		t.Fatalf("%v", cmp.Or(context.Cause(t.ctx), err))
 	}
 }
 
@@ -78,6 +87,7 @@ func (t *trial) expect(what string, got, want int) {
 // await polls until done reports true.
 func (t *trial) await(what string, done func() bool) {
 	for deadline := time.Now().Add(trialTimeout / 2); !done(); time.Sleep(time.Millisecond) {
+		t.must(t.ctx.Err())
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
