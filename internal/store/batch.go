@@ -190,8 +190,9 @@ func (b *Batch) setBody(key, body []byte) {
 		b.set(key, b.scratch)
 		return
 	}
+	s := b.prev.store
+	s.haltIfAbandoned()
 	if b.bodies == nil && b.err == nil {
-		s := b.prev.store
 		use, exists := b.next.files[b.next.lastFile]
 		if !exists || use.size >= s.opts.FileBytes {
 			b.next.lastFile, use = b.next.lastFile+1, fileUse{}
@@ -214,6 +215,7 @@ func (b *Batch) commit(s *Store) error {
 		b.check(b.lookup.Close())
 	}
 	if w := b.bodies; w != nil {
+		s.haltIfAbandoned()
 		b.check(errors.Join(w.sync(), w.file.Close()))
 		b.next.files[w.id] = fileUse{size: w.end(), live: b.next.files[w.id].live}
 		b.set(directoryKey(w.id, w.start), w.keys)
@@ -223,6 +225,9 @@ func (b *Batch) commit(s *Store) error {
 	b.check(s.bodies.openAll(b.next.files))
 	if b.err != nil {
 		return b.err
+	}
+	if err := s.awaitCompactions(); err != nil {
+		return err
 	}
 	if err := s.db.Apply(b.pebble, pebble.NoSync); err != nil {
 		return err

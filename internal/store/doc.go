@@ -10,7 +10,8 @@
 //     version and every version in use have let go of it.
 //   - Body files hold at most about twice their live bytes.
 //   - Nothing that Pebble does ends the process: a fatal error parks the
-//     goroutine that met it, and fails the store.
+//     goroutine that met it, and fails the store. Whatever else is running then
+//     is parked before it next changes the directory.
 //
 // One goroutine at a time may write or collect. Reads are safe at any time,
 // also during and after Close.

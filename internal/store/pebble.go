@@ -1,10 +1,13 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -26,9 +29,12 @@ func (s *Store) pebbleOptions(create bool) *pebble.Options {
 		// Each batch is flushed at once, and a large one bypasses the memtable.
 		MemTableSize:          64 << 10,
 		L0CompactionThreshold: 6,
-		L0StopWritesThreshold: 24,
 		MaxManifestFileSize:   1 << 20,
-		Logger:                pebbleLogger{s},
+		// Pebble must never stall a write: no error ends that. Batches come one at a
+		// time, and awaitCompactions holds them back.
+		MemTableStopWritesThreshold: math.MaxInt32 - 1,
+		L0StopWritesThreshold:       math.MaxInt32,
+		Logger:                      pebbleLogger{s},
 		EventListener: &pebble.EventListener{
 			BackgroundError: s.backgroundError,
 			// Without a listener Pebble calls Fatalf. The read that met the damage reports it.
@@ -44,6 +50,21 @@ func (s *Store) pebbleOptions(create bool) *pebble.Options {
 	return opts
 }
 
+// maxSublevels bounds how many flushed batches a read may have to look through.
+const maxSublevels = 24
+
+// awaitCompactions waits while compactions are far behind, unless the store fails.
+func (s *Store) awaitCompactions() error {
+	for s.db.Metrics().Levels[0].Sublevels >= maxSublevels {
+		select {
+		case <-time.After(5 * time.Millisecond):
+		case <-s.failed.Done():
+			return context.Cause(s.failed)
+		}
+	}
+	return nil
+}
+
 // pebbleFS is the filesystem as Pebble sees it.
 type pebbleFS struct {
 	vfs.FS
@@ -57,12 +78,26 @@ func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil 
 // Create syncs the directory before a marker file. Pebble points a marker at a
 // new manifest without that, so power loss could keep the marker alone.
 func (fsys pebbleFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasPrefix(fsys.PathBase(name), "marker.manifest.") {
-		if err := disk.SyncDir(fsys.FS, fsys.PathDir(name)); err != nil {
-			return nil, err
-		}
+	fsys.s.haltIfAbandoned()
+	base := fsys.PathBase(name)
+	if strings.HasPrefix(base, "marker.manifest.") {
+		fsys.s.must(disk.SyncDir(fsys.FS, fsys.PathDir(name)))
+	} else if !strings.HasPrefix(base, "MANIFEST-") {
+		return fsys.FS.Create(name, category)
 	}
-	return fsys.FS.Create(name, category)
+	f, err := fsys.FS.Create(name, category)
+	fsys.s.must(err)
+	return vitalFile{f, fsys.s}, nil
+}
+
+func (fsys pebbleFS) Remove(name string) error {
+	fsys.s.haltIfAbandoned()
+	return fsys.FS.Remove(name)
+}
+
+func (fsys pebbleFS) Rename(from, to string) error {
+	fsys.s.haltIfAbandoned()
+	return fsys.FS.Rename(from, to)
 }
 
 func (fsys pebbleFS) OpenDir(name string) (vfs.File, error) {
@@ -70,19 +105,30 @@ func (fsys pebbleFS) OpenDir(name string) (vfs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return pebbleDir{dir, fsys.s}, nil
+	return vitalFile{dir, fsys.s}, nil
 }
 
-type pebbleDir struct {
+// vitalFile is a directory, a manifest or its marker. It parks a goroutine that meets an
+// error. Told of it, Pebble would panic on a goroutine of its own, or call Fatalf
+// while holding a lock that reads need.
+type vitalFile struct {
 	vfs.File
 	s *Store
 }
 
-// Sync never returns an error, because Pebble would panic with it, on a goroutine of its own.
-func (d pebbleDir) Sync() error {
-	if err := d.File.Sync(); err != nil {
-		d.s.park(err)
-	}
+func (f vitalFile) Write(b []byte) (int, error) {
+	n, err := f.File.Write(b)
+	f.s.must(err)
+	return n, nil
+}
+
+func (f vitalFile) Sync() error {
+	f.s.must(f.File.Sync())
+	return nil
+}
+
+func (f vitalFile) Close() error {
+	f.s.must(f.File.Close())
 	return nil
 }
 
@@ -109,6 +155,20 @@ func (s *Store) park(err error) {
 	s.fail(err)
 	s.abandon(err)
 	select {}
+}
+
+func (s *Store) must(err error) {
+	if err != nil {
+		s.park(err)
+	}
+}
+
+// haltIfAbandoned comes before a change to the directory. Close does not wait for
+// what still runs in an abandoned store, so the files may be another opening's by now.
+func (s *Store) haltIfAbandoned() {
+	if s.abandoned.Err() != nil {
+		select {}
+	}
 }
 
 // backgroundError closes the store, since Pebble would retry without a pause.

@@ -136,8 +136,7 @@ func (s *Store) use(fn func() error) error {
 
 // enter holds the gate shared, unless it returns an error.
 func (s *Store) enter() error {
-	if !s.closed.Load() { // a Close that is stuck in Pebble holds the gate for good
-		s.gate.RLock()
+	if s.gate.TryRLock() { // only Close is in the way, and for good if it is stuck in Pebble
 		if !s.closed.Load() {
 			return nil
 		}
@@ -201,7 +200,9 @@ func (s *Store) Collect() (retained bool, err error) {
 			}
 			s.versions = kept
 			s.mu.Unlock()
-			return errors.Join(closeSnapshots(freed), s.bodies.removeUnused(kept))
+			err := closeSnapshots(freed)
+			s.haltIfAbandoned()
+			return errors.Join(err, s.bodies.removeUnused(kept))
 		})
 	})
 	s.mu.Lock()
