@@ -11,6 +11,10 @@ import (
 // History remembers recent writes. Pages and marks are kept apart, so that a
 // flood of one never makes a reader of the other conflict.
 type History struct {
+	// Readable, if set, tells the mark writes that a reader can depend on. The
+	// others are not remembered, so they push nothing out.
+	Readable func(*record.Mark) bool
+
 	pages, marks writes
 }
 
@@ -27,7 +31,9 @@ func (h *History) Record(d *record.Delta) {
 		h.pages.add(d.Head.LSN, uint64(d.Pages[i].Idx))
 	}
 	for i := range d.Marks {
-		h.marks.add(d.Head.LSN, xxh3.HashString(d.Marks[i].Key))
+		if mark := &d.Marks[i]; h.Readable == nil || h.Readable(mark) {
+			h.marks.add(d.Head.LSN, xxh3.HashString(mark.Key))
+		}
 	}
 }
 

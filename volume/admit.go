@@ -57,9 +57,11 @@ func (v *Volume) obstacle(d *draft) (wait func(context.Context) error, err error
 }
 
 func (v *Volume) bucketObstacle() (wait func(context.Context) error, err error) {
-	lag := v.unfenced.lag()
-	if v.acked == v.fenced && lag > v.cfg.CommitTimeout {
-		return nil, v.unavailable(lag)
+	if lag := v.unfenced.lag(); v.acked == v.fenced && lag > v.cfg.CommitTimeout {
+		if v.fenced.lsn() < v.synced.lsn() {
+			return nil, v.unavailable(lag)
+		}
+		v.unfenced.restartClock() // the commits are late, but the bucket has not been offered them
 	}
 	if v.unfenced.bytes <= v.cfg.UnfencedBytes {
 		return nil, nil
@@ -118,7 +120,7 @@ func (v *Volume) checkDisk(d *draft) error {
 }
 
 func (v *Volume) diskFree() int64 {
-	usage, err := v.cfg.FS.GetDiskUsage(v.cfg.Dir)
+	usage, err := v.cfg.FS.GetDiskUsage(v.cfg.path)
 	if err != nil || usage.TotalBytes == 0 { // a filesystem that cannot say is not known to be full
 		return math.MaxInt64
 	}
@@ -172,6 +174,13 @@ func (u *unfencedCommits) fence(lsn LSN) {
 	u.lastProgress = time.Now()
 	for len(u.batches) > 0 && u.batches[0].last <= lsn {
 		u.bytes, u.batches = u.bytes-u.batches[0].bytes, u.batches[1:]
+	}
+}
+
+func (u *unfencedCommits) restartClock() {
+	now := time.Now()
+	for i := range u.batches {
+		u.batches[i].since = now
 	}
 }
 

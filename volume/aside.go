@@ -30,7 +30,7 @@ func (l *Link) SetAside(ctx context.Context, after LSN) (path string, err error)
 	v := l.v
 	head := v.synced.head()
 	// The name follows from the contents, so a second attempt replaces the first.
-	path = v.cfg.FS.PathJoin(v.cfg.Dir, fmt.Sprintf("diverged-%d-%d-%.8s.commits", after+1, head.LSN, v.Lineage().Owner(head.LSN).Nonce))
+	path = v.cfg.FS.PathJoin(v.cfg.path, fmt.Sprintf("diverged-%d-%d-%.8s.commits", after+1, head.LSN, v.Lineage().Owner(head.LSN).Nonce))
 	save := func(deltas iter.Seq2[*record.Delta, error]) error {
 		return disk.Replace(v.cfg.FS, path, func(w io.Writer) error { return writeAside(w, deltas) })
 	}

@@ -68,6 +68,9 @@ func (v *Volume) keep(ctx context.Context) {
 				lastSaved = time.Now()
 			}
 		case <-tick:
+			if v.sync(ctx, v.ordered()) != nil { // what was submitted and never waited for
+				return
+			}
 		case <-ctx.Done():
 			return
 		}

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,8 @@ func (v *Volume) Commit(ctx context.Context, change Change) (Receipt, error) {
 
 // Submit is the first half of [Volume.Commit]: it orders the change. After an
 // error nothing has happened. Otherwise call Wait, which is what writes the
-// commit; waiting for a later one writes it too.
+// commit; waiting for a later one writes it too. One that nobody waits for is
+// written within seconds.
 func (v *Volume) Submit(ctx context.Context, change Change) (Pending, error) {
 	d := newDraft()
 	defer d.release()
@@ -33,7 +35,8 @@ func (v *Volume) Submit(ctx context.Context, change Change) (Pending, error) {
 		return Pending{}, err
 	}
 	if d.empty() {
-		return v.reading(v.Head()), v.usable(ctx)
+		// The receipt may become the next base, so it must not pass commits that were not checked.
+		return v.reading(cmp.Or(change.Base, v.Head())), v.usable(ctx)
 	}
 	return v.submit(ctx, d)
 }
@@ -161,7 +164,7 @@ func (v *Volume) check(d *draft, stored storedClaims) (cause LSN, err error) {
 		q := &d.queues[i]
 		q.state = v.queues.byName[q.name]
 		for _, span := range q.settled {
-			if q.state.tally.Settled.Contains(span.Last) {
+			if q.state.settled.contains(span.Last) {
 				conflict = v.head.LSN
 			}
 		}

@@ -259,3 +259,29 @@ func TestSubscribersGetCommitsInOrderAndNeverBlockAWriter(t *testing.T) {
 	}
 	require.ErrorIs(t, last, ErrExpired)
 }
+
+func TestAnEmptyChangeDoesNotCarryItsBasePastOtherCommits(t *testing.T) {
+	v := newVolume(t)
+	base := v.Head()
+	put(t, v, 1, "another writer's")
+	receipt, err := v.Commit(background, Change{Base: base})
+	require.NoError(t, err)
+	_, err = v.Commit(background, Change{Base: receipt.LSN, Pages: map[PageIdx][]byte{1: []byte("from a stale read")}})
+	require.ErrorIs(t, err, ErrConflict)
+}
+
+func TestTheContextsHeadersReachAnIntentThatFollowsARequeue(t *testing.T) {
+	opts := inMemory(vfs.NewMem())
+	trace := map[string]string{"trace": "1"}
+	opts.Headers = func(context.Context) map[string]string { return trace }
+	v := mustOpen(t, opts)
+	enqueue(t, v, Intent{Queue: "q"})
+	_, err := v.Update(background, func(tx *Tx) error {
+		_, err := tx.Settle(entries(t, v, "q", Ready)[0].Settlement(Requeue))
+		require.NoError(t, err)
+		_, err = tx.Enqueue(Intent{Queue: "next"})
+		return err
+	})
+	require.NoError(t, err)
+	require.Equal(t, trace, entries(t, v, "next", Ready)[0].Headers)
+}

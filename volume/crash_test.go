@@ -90,11 +90,15 @@ func TestPowerLossAtEveryWriteAndSyncLosesNothingAcknowledged(t *testing.T) {
 	}
 	var orders ledger
 	var mu sync.Mutex
+	writes, stride := 0, scaled(1, 11)
 	mem, rng, cuts := vfs.NewCrashableMem(), rand.New(rand.NewPCG(7, 8)), make(chan powerCut)
 	fs := errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if isWrite(op) {
 			mu.Lock()
 			defer mu.Unlock()
+			if writes++; writes%stride != 0 {
+				return nil
+			}
 			for _, kept := range []int{0, 50} {
 				acknowledged := orders.acknowledged()
 				cuts <- powerCut{mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: kept, RNG: rng}), acknowledged}
@@ -125,12 +129,12 @@ func TestPowerLossAtEveryWriteAndSyncLosesNothingAcknowledged(t *testing.T) {
 		count++
 	}
 	require.NoError(t, workload.Wait())
-	require.Greater(t, count, 400)
+	require.Greater(t, count, 400/stride)
 	t.Logf("%d power cuts", count)
 }
 
 func TestADiskThatFailsAtAnyWriteStopsTheVolumeAndNotTheProcess(t *testing.T) {
-	for failAt := int64(1); ; failAt += 3 {
+	for failAt := int64(1); ; failAt += int64(scaled(3, 17)) {
 		var writes atomic.Int64
 		var orders ledger
 		mem := vfs.NewCrashableMem()
@@ -197,4 +201,12 @@ func TestCommitsAreRefusedAtTheReserveWhileDrainingGoesOn(t *testing.T) {
 
 	mem.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 1 << 30, AvailBytes: 1 << 29})
 	require.NoError(t, errors.Join(placeOrder(v, 2), v.Health()))
+}
+
+func TestAVolumeInADirectoryThatSomebodyElseJustMadeSurvivesPowerLoss(t *testing.T) {
+	mem := vfs.NewCrashableMem()
+	opts := inMemory(mem)
+	require.NoError(t, mem.MkdirAll(opts.Dir, 0o700))
+	require.NoError(t, placeOrder(mustOpen(t, opts), 1))
+	requireOrders(t, mustOpen(t, inMemory(mem.CrashClone(vfs.CrashCloneCfg{}))), []int{1})
 }

@@ -37,12 +37,13 @@ type draft struct {
 	queueAt   map[string]int // kept only for many queues
 	lastQueue int
 
-	intents   int
-	chosen    map[int]branded.ID // job ids that are not minted at ordering
-	claims    []claim
-	claimed   map[string]struct{}
-	scheduled []scheduledDraft
-	headers   map[string]string // from the context
+	intents    int
+	chosen     map[int]branded.ID // job ids that are not minted at ordering
+	claims     []claim
+	claimed    map[string]struct{}
+	scheduled  []scheduledDraft
+	headers    map[string]string // from the context, once hasHeaders
+	hasHeaders bool
 
 	weight int
 	// grows: it adds data. contends: a transaction could conflict with it.
@@ -226,8 +227,8 @@ func (d *draft) enqueue(ctx context.Context, v *Volume, in *Intent, minted brand
 }
 
 func (d *draft) withContextHeaders(ctx context.Context, v *Volume, in Intent) *Intent {
-	if d.intents == 0 {
-		d.headers = v.cfg.Headers(ctx)
+	if !d.hasHeaders {
+		d.headers, d.hasHeaders = v.cfg.Headers(ctx), true
 	}
 	if own := in.Headers; len(own) == 0 {
 		in.Headers = d.headers

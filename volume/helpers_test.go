@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/binary"
 	"iter"
+	"math"
+	"runtime"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -94,4 +96,26 @@ func add(tx *Tx, idx PageIdx, n int64) error {
 		return err
 	}
 	return tx.Write(idx, number(binary.BigEndian.Uint64(page)+uint64(n)))
+}
+
+// allocatedBy returns the fewest bytes that one of several calls of fn allocated,
+// which leaves out what is done once and what the background does.
+func allocatedBy(fn func()) uint64 {
+	least := uint64(math.MaxUint64)
+	for range 20 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		fn()
+		runtime.ReadMemStats(&after)
+		least = min(least, after.TotalAlloc-before.TotalAlloc)
+	}
+	return least
+}
+
+// scaled returns the smaller count under -short.
+func scaled(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
 }

@@ -41,11 +41,12 @@ func (v *Volume) rebuild(during phase, image Image, fill func() error) error {
 		return err
 	}
 	for _, dir := range dataDirs {
-		if err := fsys.RemoveAll(fsys.PathJoin(v.cfg.Dir, dir)); err != nil {
+		if err := fsys.RemoveAll(fsys.PathJoin(v.cfg.path, dir)); err != nil {
 			return err
 		}
 	}
-	err := disk.SyncDir(fsys, v.cfg.Dir)
+	disk.SyncAncestors(fsys, v.cfg.path)
+	err := disk.SyncDir(fsys, v.cfg.path)
 	if err != nil {
 		return err
 	}

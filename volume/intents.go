@@ -93,11 +93,12 @@ func (v *Volume) ready(ctx context.Context, queue string, after LSN, stage *wate
 
 func (v *Volume) walkReady(ctx context.Context, queue string, after, last LSN, yield func(Entry, error) bool) error {
 	var payloads []byte // one allocation serves many small ones
+	var room [4]record.Span
 	for {
 		if err := v.usable(ctx); err != nil || after >= last {
 			return err
 		}
-		run, settled, err := v.loadRunAfter(queue, after)
+		run, settled, err := v.loadRunAfter(queue, after, room[:0])
 		if err != nil || run.Data == nil {
 			return err
 		}
@@ -125,14 +126,13 @@ func (v *Volume) walkReady(ctx context.Context, queue string, after, last LSN, y
 }
 
 // loadRunAfter returns a queue's first run with an LSN above the given one, and
-// its settled set. The run's Data is nil if there is none, and must not be changed.
-func (v *Volume) loadRunAfter(queue string, lsn LSN) (found record.Run, settled record.Spans, err error) {
+// what is settled of it, in room. The run's Data is nil if there is none, and must not be changed.
+func (v *Volume) loadRunAfter(queue string, lsn LSN, room record.Spans) (found record.Run, settled record.Spans, err error) {
 	v.mu.Lock()
 	q, stored := v.queues.byName[queue], v.layers.stored
 	if q != nil {
-		settled = q.tally.Settled
 		if r := q.runAfter(lsn); r != nil {
-			found = r.Run
+			found, settled = r.Run, q.settled.appendOverlapping(room, r.After, r.Last)
 		}
 	}
 	stored.Retain()
@@ -156,7 +156,7 @@ func (v *Volume) IsSettled(queue string, lsn LSN) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	q := v.queues.byName[queue]
-	return q != nil && q.tally.Settled.Contains(lsn)
+	return q != nil && q.settled.contains(lsn)
 }
 
 // QueueStatus is a queue's bookkeeping at the ordered head. Its LSNs are 0 where there is none.
@@ -188,7 +188,7 @@ func (v *Volume) Queue(name string) QueueStatus {
 	}
 	return QueueStatus{
 		Name: name, Ready: t.Ready, Scheduled: t.Scheduled, Dead: t.Dead, Bytes: t.Bytes, Paused: t.Switch == record.Pause,
-		Published: orNone(max(t.Published, q.published)), Settled: orNone(t.Settled.Floor()), Top: orNone(t.Top),
+		Published: orNone(max(t.Published, q.published)), Settled: orNone(q.settled.floor()), Top: orNone(t.Top),
 	}
 }
 

@@ -67,7 +67,12 @@ func (l *Link) Replace(ctx context.Context, image Image) error {
 func (l *Link) SetBase(base Base) { l.v.base = base }
 
 // BaseInUse reports whether the volume, or one of its snapshots, may still read the Base.
-func (l *Link) BaseInUse() bool { return l.v.store.BaseInUse() }
+func (l *Link) BaseInUse() bool {
+	// The store's newest version is not what snapshots take until a moment later.
+	layers, _ := l.v.pin(&l.v.orderedLSN)
+	defer layers.stored.Release()
+	return l.v.store.BaseInUse()
+}
 
 // NextOpening returns what Begin would record.
 func (l *Link) NextOpening(nonce record.Nonce, claim uint64) Opening {

@@ -21,6 +21,10 @@ const (
 	lastMarkKey = "\xff"
 )
 
+// readableMark reports whether a transaction can depend on a write: it reads users'
+// marks, and held intents that are there. Keys are checked apart, at ordering.
+func readableMark(m *record.Mark) bool { return m.Deleted || strings.HasPrefix(m.Key, userMark) }
+
 func queueMarkKey(kind, queue, rest string) string { return kind + queue + "\x00" + rest }
 
 // queueMarkRange returns inclusive bounds around one kind of a queue's marks.

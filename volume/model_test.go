@@ -153,7 +153,7 @@ func (m *model) compare() {
 }
 
 func TestRandomWorkMatchesAModelThroughCheckpointsAndCrashes(t *testing.T) {
-	for seed := range uint64(6) {
+	for seed := range uint64(scaled(6, 1)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &model{t: t, rng: rand.New(rand.NewPCG(seed, 0)), pages: map[PageIdx]string{}, marks: map[string]string{}, intents: map[string]modelIntent{}}
 			m.now.Store(time.Now().UnixNano())

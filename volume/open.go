@@ -52,7 +52,7 @@ func acquire(ctx context.Context, opts Options) (*Volume, error) {
 	if err := v.lockDir(); err != nil {
 		return nil, err
 	}
-	if err := v.identity.load(cfg.FS, cfg.Dir); err != nil {
+	if err := v.identity.load(cfg.FS, cfg.path); err != nil {
 		return nil, errors.Join(err, v.dirLock.Close())
 	}
 	v.cfg.fitToDisk()
@@ -69,17 +69,17 @@ func (v *Volume) inspecting() bool { return v.cfg.ReadOnly && v.cfg.Shadow == ni
 
 func (v *Volume) lockDir() error {
 	cfg := &v.cfg
-	info, err := cfg.FS.Stat(cfg.Dir)
+	info, err := cfg.FS.Stat(cfg.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && cfg.Shadow == nil && (cfg.ReadOnly || cfg.MustExist):
 		return v.noVolume()
 	case errors.Is(err, fs.ErrNotExist):
-		err = disk.MakeDir(cfg.FS, cfg.Dir)
+		err = disk.MakeDir(cfg.FS, cfg.path)
 	case err == nil && !info.IsDir():
 		return fmt.Errorf("%s is a file, and a volume is a directory: choose an empty or new one", cfg.Dir)
 	}
 	if err == nil {
-		v.dirLock, err = disk.Lock(cfg.FS, cfg.Dir, v.inspecting())
+		v.dirLock, err = disk.Lock(cfg.FS, cfg.path, v.inspecting())
 	}
 	if errors.Is(err, disk.ErrHeld) {
 		return fmt.Errorf("%w: %s is already open, in this process or another; close it there first", ErrLocked, cfg.Dir)
@@ -195,7 +195,7 @@ func (v *Volume) newGroup() (branded.ID, error) {
 
 func (v *Volume) logOptions() commitlog.Options {
 	return commitlog.Options{
-		FS: v.cfg.FS, Dir: v.cfg.FS.PathJoin(v.cfg.Dir, logDir),
+		FS: v.cfg.FS, Dir: v.cfg.FS.PathJoin(v.cfg.path, logDir),
 		SegmentBytes: v.cfg.CheckpointBytes / 2, ReadOnly: v.inspecting(), Logger: v.cfg.Logger,
 	}
 }
@@ -206,8 +206,13 @@ func (v *Volume) openStore(open func(store.Options) (*store.Store, error)) (err 
 		cache = NewCache(DefaultCacheBytes)
 		defer cache.Close() // the store keeps it alive
 	}
+	cache.mu.RLock()
+	defer cache.mu.RUnlock()
+	if cache.shared == nil {
+		return errors.New("the Cache is closed or was never made: take one from NewCache, and close it after the last Open")
+	}
 	v.store, err = open(store.Options{
-		FS: v.cfg.FS, Dir: v.cfg.Dir, Cache: cache.shared, FileBytes: v.cfg.CheckpointBytes,
+		FS: v.cfg.FS, Dir: v.cfg.path, Cache: cache.shared, FileBytes: v.cfg.CheckpointBytes,
 		ReadOnly: v.inspecting(), Logger: v.cfg.Logger, OnFailure: v.failDisk,
 	})
 	return err
@@ -235,6 +240,7 @@ func (v *Volume) loadCheckpoint() error {
 	v.queues.load(queues)
 	v.layers, v.cut = layers{active: new(memtable), stored: stored}, nil
 	v.head, v.history = stored.Head, occ.NewHistory(stored.Head.LSN, v.cfg.HistoryWrites)
+	v.history.Readable = readableMark
 	v.orderedLSN.Store(uint64(v.head.LSN))
 	v.orderedTime.Store(v.head.Time)
 	v.minter.Raise(v.head.Minted)

@@ -234,7 +234,7 @@ func TestDamageToAnyFileIsReportedOrHarmless(t *testing.T) {
 	for path := range fingerprint(t, dir) {
 		data, err := os.ReadFile(path)
 		require.NoError(t, err)
-		step := max(len(data)/40, 1)
+		step := max(len(data)/scaled(40, 8), 1)
 		if strings.HasSuffix(path, ".log") {
 			step = 4096
 		}
@@ -248,7 +248,7 @@ func TestDamageToAnyFileIsReportedOrHarmless(t *testing.T) {
 		check(path, -1)
 		require.NoError(t, os.WriteFile(path, data, 0o600))
 	}
-	require.Greater(t, reported, 100)
+	require.Greater(t, reported, scaled(100, 20))
 }
 
 func FuzzDecodeVolumeFiles(f *testing.F) {
@@ -275,4 +275,33 @@ func FuzzDecodeVolumeFiles(f *testing.F) {
 			return true
 		})
 	})
+}
+
+func TestAVolumeStaysWhereItWasOpenedWhenTheProcessChangesDirectory(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(home)
+	v := mustOpen(t, Options{Dir: "data"})
+	t.Chdir(t.TempDir())
+	page := strings.Repeat("x", 200_000) // needs a new segment, and a body file
+	put(t, v, 1, page)
+	require.NoError(t, v.Close())
+	require.Equal(t, map[PageIdx]string{1: page}, allPages(t, mustOpen(t, Options{Dir: filepath.Join(home, "data")})))
+}
+
+func TestMisuseOfACacheIsHarmless(t *testing.T) {
+	opts := Options{Dir: t.TempDir(), Cache: NewCache(1 << 20)}
+	v := mustOpen(t, opts)
+	put(t, v, 1, "x")
+	opts.Cache.Close()
+	opts.Cache.Close()
+	require.NoError(t, v.checkpoint(background))
+	require.Equal(t, map[PageIdx]string{1: "x"}, allPages(t, v))
+	require.NoError(t, v.Close())
+
+	for _, opts.Cache = range []*Cache{opts.Cache, {}} {
+		_, err := Open(background, opts)
+		require.ErrorContains(t, err, "NewCache")
+		require.NotErrorIs(t, err, ErrCorrupt)
+		opts.Cache.Close()
+	}
 }

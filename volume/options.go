@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/graftbox/graftbox/branded"
@@ -75,19 +77,32 @@ type Options struct {
 }
 
 // Cache holds recently read data for any number of volumes.
-type Cache struct{ shared *store.Cache }
+type Cache struct {
+	mu     sync.RWMutex
+	shared *store.Cache // nil once closed
+}
 
 // NewCache returns a cache that grows to about the given number of bytes.
-func NewCache(bytes int64) *Cache { return &Cache{store.NewCache(max(bytes, 1<<20))} }
+func NewCache(bytes int64) *Cache { return &Cache{shared: store.NewCache(max(bytes, 1<<20))} }
 
-// Close frees the cache. Call it once, after the last Open that uses it.
-func (c *Cache) Close() { c.shared.Close() }
+// Close frees the cache once the volumes that use it are closed. Call it after the
+// last Open that uses it. Closing it again does nothing.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.shared != nil {
+		c.shared.Close()
+		c.shared = nil
+	}
+}
 
 // settings is Options, checked and with its defaults filled in.
 type settings struct {
 	Options
 	knobs.Knobs
 	group branded.ID
+	// path is Dir for the filesystem, which holds if the process changes directory.
+	path string
 	// reserveBytes is the disk space that ordinary commits leave free.
 	reserveBytes int64
 }
@@ -123,9 +138,12 @@ func (o Options) resolve() (s settings, err error) {
 	o.CommitTimeout = cmp.Or(o.CommitTimeout, DefaultCommitTimeout)
 	o.BacklogLimit = cmp.Or(o.BacklogLimit, DefaultBacklogLimit)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	s.Options = o
+	s.Options, s.path = o, o.Dir
 	if s.FS == nil {
 		s.FS = disk.OS()
+		if s.path, err = filepath.Abs(o.Dir); err != nil {
+			return s, fmt.Errorf("finding %s: %w", o.Dir, err)
+		}
 	}
 	if s.Now == nil {
 		s.Now = time.Now
@@ -138,7 +156,7 @@ func (o Options) resolve() (s settings, err error) {
 
 // fitToDisk scales the reserve, and the checkpoints that it must hold, to a quarter of a small filesystem.
 func (s *settings) fitToDisk() {
-	if usage, err := s.FS.GetDiskUsage(s.Dir); err == nil && usage.TotalBytes > 0 {
+	if usage, err := s.FS.GetDiskUsage(s.path); err == nil && usage.TotalBytes > 0 {
 		s.CheckpointBytes = min(s.CheckpointBytes, max(int64(usage.TotalBytes/4/reserveCheckpoints), 64<<10))
 	}
 	s.reserveBytes = reserveCheckpoints * s.CheckpointBytes

@@ -23,10 +23,11 @@ type queueTable struct {
 }
 
 type queue struct {
-	name  string
-	tally record.Tally
-	runs  btree.Map[LSN, *run] // by After
-	tail  *run                 // the last run, while it may grow
+	name    string
+	tally   record.Tally // but for its Settled
+	settled settledSet
+	runs    btree.Map[LSN, *run] // by After
+	tail    *run                 // the last run, while it may grow
 
 	fresh   []*run        // not in any cut yet
 	retired []record.Span // in an earlier cut, and settled since
@@ -63,7 +64,7 @@ func (t *queueTable) load(stored []record.Queue) {
 	*t = queueTable{byName: map[string]*queue{}}
 	for _, s := range stored {
 		q := t.get(s.Name)
-		q.tally = s.Tally
+		q.addTally(s.Tally)
 		for _, r := range s.Runs {
 			q.runs.Load(r.After, &run{Run: r, cut: true})
 		}
@@ -75,7 +76,7 @@ func (t *queueTable) apply(d *record.Delta) (bytes int) {
 	for i := range d.Queues {
 		change := &d.Queues[i]
 		q := t.get(change.Name)
-		q.tally.Add(change.Tally)
+		q.addTally(change.Tally)
 		for _, r := range change.Runs {
 			q.addRun(r)
 			bytes += len(r.Data)
@@ -101,13 +102,21 @@ func (t *queueTable) apply(d *record.Delta) (bytes int) {
 	return bytes
 }
 
+func (q *queue) addTally(change record.Tally) {
+	for _, span := range change.Settled {
+		q.settled.add(span)
+	}
+	change.Settled = nil
+	q.tally.Add(change)
+}
+
 func (q *queue) addRun(r record.Run) {
 	if q.tail != nil && q.tail.CanJoin(r) {
 		// Readers hold only a prefix of the tail, so appending does not disturb them.
 		q.tail.Last, q.tail.Data = r.Last, append(q.tail.Data, r.Data...)
 		return
 	}
-	if q.tally.Settled.Covers(r.After, r.Last) {
+	if q.settled.covers(r.After, r.Last) {
 		return
 	}
 	room := len(r.Data)
@@ -136,7 +145,7 @@ func (q *queue) runAfter(lsn LSN) (found *run) {
 // retireRuns drops the runs in a span that are now wholly settled.
 func (q *queue) retireRuns(span record.Span) {
 	for r := q.runAfter(span.After); r != nil && r.After < span.Last; r = q.runAfter(r.Last) {
-		if !q.tally.Settled.Covers(r.After, r.Last) {
+		if !q.settled.covers(r.After, r.Last) {
 			continue
 		}
 		q.runs.Delete(r.After)
@@ -165,6 +174,7 @@ func (t *queueTable) cut() []queueCut {
 	cuts := make([]queueCut, len(t.unsaved))
 	for i, q := range t.unsaved {
 		c := queueCut{Queue: record.Queue{Name: q.name, Tally: q.tally}, retired: q.retired}
+		c.Tally.Settled = q.settled.appendOverlapping(nil, record.NoIntent, record.MaxIntentLSN)
 		c.sources = slices.DeleteFunc(q.fresh, func(r *run) bool { return r.settled })
 		for _, r := range c.sources {
 			r.cut, c.Runs = true, append(c.Runs, r.Run)

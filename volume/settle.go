@@ -110,7 +110,8 @@ func (tx *Tx) settleHeld(s *Settlement) (bool, error) {
 	if err != nil || entry.JobID != s.JobID || entry.State == Dead && s.Outcome == Park {
 		return false, err
 	}
-	return true, tx.release(s, entry)
+	err = tx.release(s, entry)
+	return err == nil, err
 }
 
 // release settles a held intent that the transaction has read.
@@ -129,7 +130,7 @@ func (tx *Tx) release(s *Settlement, entry Entry) error {
 		q.tally.Scheduled--
 		q.tally.Bytes -= int64(entry.stored().Weight())
 	}
-	tx.d.exempt = true
+	tx.d.exempt, tx.d.contends = true, true
 	return tx.d.setMark(record.Mark{Key: s.heldIn, Deleted: true})
 }
 
@@ -173,7 +174,7 @@ func (f *runFinder) find(v *Volume, queue string, lsn LSN) (span record.Span, fo
 		return span, false, nil
 	}
 	if queue != f.queue || lsn < f.reader.LSN || lsn <= f.run.After || lsn > f.run.Last {
-		f.run, f.settled, err = v.loadRunAfter(queue, lsn-1)
+		f.run, f.settled, err = v.loadRunAfter(queue, lsn-1, f.settled[:0])
 		f.queue, f.loadedAt, f.reader = queue, v.ordered(), record.NewRunReader(f.run.Data)
 		if err != nil {
 			f.run = record.Run{}

@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/internal/record"
@@ -24,6 +25,8 @@ type Tx struct {
 	// seen is the last commit that anything it has returned rests on.
 	seen   LSN
 	finder runFinder
+	// written is the draft's pages in order, from the first scan on.
+	written *btree.Map[PageIdx, record.Page]
 	// managed says that Update will submit it.
 	managed bool
 }
@@ -122,15 +125,24 @@ func (tx *Tx) Scan(first, last PageIdx) iter.Seq2[Page, error] {
 	}
 }
 
+// writtenPages is a cursor over the pages that the transaction has written so far.
 func (tx *Tx) writtenPages(first, last PageIdx) store.Cursor[PageIdx] {
-	var written []store.Item[PageIdx]
-	for _, p := range tx.d.pages {
-		if first <= p.Idx && p.Idx <= last {
-			written = append(written, store.Item[PageIdx]{Key: p.Idx, Value: p.Data, Deleted: p.Deleted})
+	if tx.written == nil {
+		tx.written = new(btree.Map[PageIdx, record.Page])
+		for _, page := range tx.d.pages {
+			tx.written.Set(page.Idx, page)
 		}
 	}
-	slices.SortFunc(written, func(a, b store.Item[PageIdx]) int { return cmp.Compare(a.Key, b.Key) })
-	return func() (store.Item[PageIdx], bool, error) { return takeCopy(&written) }
+	pages := tx.written.Copy().Iter()
+	more := pages.Seek(first)
+	return func() (item store.Item[PageIdx], ok bool, err error) {
+		if !more || pages.Key() > last {
+			return item, false, nil
+		}
+		page := pages.Value()
+		more = pages.Next()
+		return store.Item[PageIdx]{Key: page.Idx, Value: append([]byte{}, page.Data...), Deleted: page.Deleted}, true, nil
+	}
 }
 
 // Write sets a page to a copy of data.
@@ -146,16 +158,22 @@ func (tx *Tx) setPage(page record.Page) error {
 	if d == nil {
 		return errTxEnded
 	}
-	if at, ok := d.pageAt[page.Idx]; ok {
-		return d.setPage(page, at)
+	at, again := d.pageAt[page.Idx]
+	if !again {
+		at = -1
 	}
-	if err := d.setPage(page, -1); err != nil {
+	if err := d.setPage(page, at); err != nil {
 		return err
 	}
-	if d.pageAt == nil {
-		d.pageAt = map[PageIdx]int{}
+	if !again {
+		if at = len(d.pages) - 1; d.pageAt == nil {
+			d.pageAt = map[PageIdx]int{}
+		}
+		d.pageAt[page.Idx] = at
 	}
-	d.pageAt[page.Idx] = len(d.pages) - 1
+	if tx.written != nil {
+		tx.written.Set(page.Idx, d.pages[at])
+	}
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 )
@@ -73,7 +74,8 @@ func TestOfTwoTransactionsThatSettleOneIntentOneConflicts(t *testing.T) {
 }
 
 func TestConcurrentTransfersKeepTheirTotal(t *testing.T) {
-	const accounts, writers, transfers = 8, 16, 150
+	const accounts, writers = 8, 16
+	transfers := scaled(150, 40)
 	v := newVolume(t)
 	var writing errgroup.Group
 	for w := range uint64(writers) {
@@ -152,4 +154,70 @@ func TestAFailedUpdateWritesNothingAndWaitsForWhatItRead(t *testing.T) {
 
 	require.Panics(t, func() { _, _ = v.Update(background, func(*Tx) error { panic("the caller's own") }) })
 	put(t, v, 1, "still works")
+}
+
+func TestARefusedUpdateWaitsForWhatItRead(t *testing.T) {
+	v := newVolume(t)
+	enqueue(t, v, Intent{Queue: "q", Key: "once"})
+	pending, err := v.Submit(background, Change{Base: v.Head(), Pages: map[PageIdx][]byte{1: []byte("unsynced")}})
+	require.NoError(t, err)
+	_, err = v.Update(background, func(tx *Tx) error {
+		page, err := tx.Read(1)
+		require.NoError(t, err)
+		_, err = tx.Enqueue(Intent{Queue: "q", Key: "once", Payload: page})
+		return err
+	})
+	require.ErrorIs(t, err, ErrDuplicateJob)
+	require.Equal(t, pending.LSN(), v.Head())
+}
+
+func TestAFloodOfJobsDoesNotMakeAReaderOfMarksConflict(t *testing.T) {
+	opts := inMemory(vfs.NewMem())
+	opts.Knobs.HistoryWrites = 4
+	v := mustOpen(t, opts)
+	tx, err := v.Begin(background)
+	require.NoError(t, err)
+	_, _, err = tx.Mark("mine")
+	require.NoError(t, errors.Join(err, tx.SetMark("mine", nil, 0)))
+	for i := range 20 {
+		enqueue(t, v, Intent{Queue: "q", Key: string(number(uint64(i))), NotBefore: time.Now().Add(time.Hour)})
+	}
+	_, err = tx.Submit()
+	require.NoError(t, err)
+}
+
+func TestAScanCostsWhatItReadsHoweverMuchTheTransactionWrote(t *testing.T) {
+	v := newVolume(t)
+	tx, err := v.Begin(background)
+	require.NoError(t, err)
+	defer tx.Discard()
+	written := PageIdx(0)
+	costAfter := func(pages PageIdx) uint64 {
+		for ; written < pages; written++ {
+			require.NoError(t, tx.Write(written, nil))
+		}
+		return allocatedBy(func() {
+			for page, err := range tx.Scan(0, MaxPageIdx) {
+				require.NoError(t, errors.Join(err, tx.Write(page.Idx, nil)))
+				break
+			}
+		})
+	}
+	few, many := costAfter(100), costAfter(20_000)
+	require.Less(t, many, 4*few)
+}
+
+func TestAScanShowsTheWritesFromBeforeItBegan(t *testing.T) {
+	v := newVolume(t)
+	tx, err := v.Begin(background)
+	require.NoError(t, err)
+	defer tx.Discard()
+	require.NoError(t, errors.Join(tx.Write(1, []byte("a")), tx.Write(3, []byte("a")), tx.Write(MaxPageIdx, []byte("a"))))
+	var seen []Page
+	for page, err := range tx.Scan(0, MaxPageIdx) {
+		seen = append(seen, page)
+		require.NoError(t, errors.Join(err, tx.Write(2, []byte("b")), tx.Delete(3), tx.Write(MaxPageIdx, []byte("b"))))
+	}
+	require.Equal(t, []Page{{1, []byte("a")}, {3, []byte("a")}, {MaxPageIdx, []byte("a")}}, seen)
+	require.Equal(t, map[PageIdx]string{2: "b", MaxPageIdx: "b"}, pageMap(t, tx.Scan(2, MaxPageIdx)))
 }

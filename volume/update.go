@@ -43,6 +43,9 @@ func (v *Volume) transact(ctx context.Context, fn func(*Tx) error) (Pending, err
 			limit = min(2*limit, maxTurnLimit)
 		}
 		pending, failure, err := v.attempt(ctx, t, fn)
+		if failure == nil && err != nil && !errors.Is(err, errRetry) && !errors.Is(err, ErrUnavailable) {
+			failure = err // the caller may act on what fn read after a refusal too, such as ErrDuplicateJob
+		}
 		if failure != nil {
 			t.end()
 			if _, err := pending.Wait(ctx); err != nil {
@@ -56,7 +59,7 @@ func (v *Volume) transact(ctx context.Context, fn func(*Tx) error) (Pending, err
 	}
 }
 
-// attempt runs fn once. failure is fn's own error, and comes with what it read.
+// attempt runs fn once. failure is fn's own error. Either error comes with what fn read.
 func (v *Volume) attempt(ctx context.Context, t *turn, fn func(*Tx) error) (_ Pending, failure, err error) {
 	tx, err := v.Begin(ctx)
 	if err != nil {
@@ -69,6 +72,9 @@ func (v *Volume) attempt(ctx context.Context, t *turn, fn func(*Tx) error) (_ Pe
 	}
 	tx.managed = false
 	pending, err := tx.Submit()
+	if err != nil {
+		pending = tx.Discard()
+	}
 	return pending, nil, err
 }
 

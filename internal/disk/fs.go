@@ -61,6 +61,14 @@ func SyncDir(fsys FS, dir string) error {
 	return errors.Join(d.Sync(), d.Close())
 }
 
+// SyncAncestors makes the way to dir durable, since whoever made it may not have.
+// It passes over what it may not read or sync: this user did not just make that.
+func SyncAncestors(fsys FS, dir string) {
+	for parent := fsys.PathDir(dir); parent != dir; dir, parent = parent, fsys.PathDir(parent) {
+		_ = SyncDir(fsys, parent)
+	}
+}
+
 // ErrHeld reports that a directory has another owner.
 var ErrHeld = errors.New("the directory is locked")
 
