@@ -167,6 +167,25 @@ func TestAMissingOrShortSegmentIsCorrupt(t *testing.T) {
 	require.ErrorIs(t, err, ErrCorrupt, "the checkpoint is ahead of the log")
 }
 
+func TestAClosingFrameWithCommitsBehindItIsCorrupt(t *testing.T) {
+	opts := options(disk.OS(), t.TempDir())
+	closed := filled(t, opts, 1)
+	require.NoError(t, closed.Close())
+	before, err := os.ReadFile(closed.tail().name)
+	require.NoError(t, err)
+	l, _, err := replayed(opts, 0)
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(appendCommit(l, 2), appendCommit(l, 3), l.Close()))
+
+	// The disk has lost the write that replaced the closing frame.
+	edit(t, closed.tail().name, func(b []byte) []byte {
+		copy(b[closed.at.offset:][:disk.BlockBytes], before[closed.at.offset:])
+		return b
+	})
+	_, _, err = replayed(opts, 0)
+	require.ErrorIs(t, err, ErrCorrupt)
+}
+
 func TestAPayloadCannotPassForAFrame(t *testing.T) {
 	mem := vfs.NewMem()
 	l := filled(t, options(mem, "/log"), 1)

@@ -143,7 +143,7 @@ func (h *headScan) scanSegment(seg *segment) (goesOn bool, err error) {
 			return false, h.checkTear(s)
 		}
 		if frame.kind == kindClosed {
-			return false, nil
+			return false, checkClosed(s)
 		}
 		h.lastFrame = extent{seg.name, h.end.offset, frame.size()}
 		if frame.kind == kindNext {
@@ -156,6 +156,17 @@ func (h *headScan) scanSegment(seg *segment) (goesOn bool, err error) {
 			}
 		}
 	}
+}
+
+// checkClosed makes sure that a closing frame is not an old one whose overwriting
+// the disk lost. It looks only a little way ahead, to keep a clean boot quick.
+func checkClosed(s *scanner) error {
+	s.limit = min(s.limit, s.at.offset+ioChunkBytes)
+	behind, err := s.frameFrom(s.at.offset)
+	if behind {
+		return s.badFrame()
+	}
+	return err
 }
 
 // checkTear decides whether the lack of a good frame is the end of the log.
