@@ -76,6 +76,7 @@ func (tx *Tx) settleReady(s *Settlement) (bool, error) {
 	span, found, err := tx.finder.find(v, s.Queue, s.LSN)
 	// The intent table is ahead of the snapshot, and the answer rests on it.
 	tx.seen = max(tx.seen, tx.finder.loadedAt)
+	tx.peeked = tx.peeked || !found && tx.seen > tx.snapshot.lsn
 	run := &tx.finder.reader
 	if !found || run.JobID() != s.JobID {
 		return false, err

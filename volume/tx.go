@@ -25,6 +25,8 @@ type Tx struct {
 	// seen is the last commit that anything it has returned rests on.
 	seen   LSN
 	finder runFinder
+	// peeked says that it found an intent gone in the intent table, which was ahead of its snapshot.
+	peeked bool
 	// written is the draft's pages in order, from the first scan on.
 	written *btree.Map[PageIdx, record.Page]
 	// managed says that Update will submit it.
@@ -78,6 +80,19 @@ func (tx *Tx) Discard() Pending {
 		tx.snapshot.Close()
 	}
 	return tx.snapshot.v.reading(tx.seen)
+}
+
+// sawTwoStates reports whether what it read had changed by the time that it peeked.
+// The check at ordering finds that too, but only in a transaction that writes.
+func (tx *Tx) sawTwoStates() bool {
+	if !tx.peeked || tx.d == nil {
+		return false
+	}
+	tx.d.reads.Prepare()
+	v := tx.snapshot.v
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.history.Check(tx.d.base, &tx.d.reads) != 0
 }
 
 // LSN returns the last commit that the transaction has read from.

@@ -221,3 +221,29 @@ func TestAScanShowsTheWritesFromBeforeItBegan(t *testing.T) {
 	require.Equal(t, []Page{{1, []byte("a")}, {3, []byte("a")}, {MaxPageIdx, []byte("a")}}, seen)
 	require.Equal(t, map[PageIdx]string{2: "b", MaxPageIdx: "b"}, pageMap(t, tx.Scan(2, MaxPageIdx)))
 }
+
+func TestAnUpdateThatWritesNothingNeverEndsOnHalfOfACommit(t *testing.T) {
+	for _, result := range []error{nil, errors.New("refused")} {
+		v := newVolume(t)
+		enqueue(t, v, Intent{Queue: "q"})
+		done := entries(t, v, "q", Ready)[0].Settlement(Done)
+		var pageErr error
+		var applied bool
+		_, err := v.Update(background, func(tx *Tx) (err error) {
+			_, pageErr = tx.Read(1)
+			_, err = v.Update(background, func(rival *Tx) error {
+				if first, err := rival.Settle(done); !first {
+					return err
+				}
+				return rival.Write(1, []byte("the job's effect"))
+			})
+			require.NoError(t, err)
+			applied, err = tx.Settle(done)
+			require.NoError(t, err)
+			return result
+		})
+		require.Equal(t, result, err)
+		require.False(t, applied)
+		require.NoError(t, pageErr, "the job is done, so its effect is there")
+	}
+}

@@ -67,7 +67,10 @@ func (v *Volume) attempt(ctx context.Context, t *turn, fn func(*Tx) error) (_ Pe
 	}
 	defer tx.Discard()
 	tx.d.final, tx.d.turn, tx.managed = false, t, true
-	if failure := fn(tx); failure != nil {
+	if failure = fn(tx); tx.sawTwoStates() {
+		return Pending{}, nil, errRetry
+	}
+	if failure != nil {
 		return tx.Discard(), failure, nil
 	}
 	tx.managed = false
