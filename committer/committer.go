@@ -72,7 +72,7 @@ type Committer struct {
 // only one Committer at a time.
 func Start(vol *volume.Volume, b bus.Bus, options Options) (*Committer, error) {
 	if options.Window < 0 || options.WindowBytes < 0 || options.AuditInterval < 0 || options.StallAfter < 0 {
-		return nil, errors.New("Window, WindowBytes, AuditInterval and StallAfter must be positive, or 0 for the default")
+		return nil, errors.New("the options Window, WindowBytes, AuditInterval and StallAfter must be positive, or 0 for the default")
 	}
 	options.Window = cmp.Or(options.Window, DefaultWindow)
 	options.WindowBytes = cmp.Or(options.WindowBytes, DefaultWindowBytes)
@@ -141,6 +141,9 @@ func (c *Committer) dispatch() {
 		}
 	}
 }
+
+// Mind has the committer watch a queue's lane, even if the volume has never had a job for it.
+func (c *Committer) Mind(queue string) { c.wake([]string{queue}) }
 
 func (c *Committer) wake(queues []string) {
 	for _, queue := range queues {

@@ -43,6 +43,9 @@ func (o *Outbox) Handler(handle TxHandler) worker.Handler {
 func (o *Outbox) Apply(tx *volume.Tx, job worker.Job) (fresh bool, err error) {
 	own := job.Group == o.vol.Group()
 	if own {
+		if err := o.checkKnown(job); err != nil {
+			return false, err
+		}
 		settled, err := tx.Settle(volume.Settlement{Queue: job.Queue, LSN: job.LSN, JobID: job.ID, Outcome: volume.Done})
 		if !settled || err != nil {
 			return false, err
@@ -67,12 +70,25 @@ func (o *Outbox) Apply(tx *volume.Tx, job worker.Job) (fresh bool, err error) {
 	return err == nil, err
 }
 
+// checkKnown refuses a job of this group that lies past the end of this log. A
+// writer that was taken over while idle is given its successor's jobs, and must
+// not take "I have no such job" for "it is done".
+func (o *Outbox) checkKnown(job worker.Job) error {
+	if job.LSN <= o.vol.Queue(job.Queue).Top {
+		return nil
+	}
+	if o.committer != nil {
+		o.committer.Mind(job.Queue) // it finds the successor's stamp, and that ends Work
+	}
+	return fmt.Errorf("%w: job %s has this volume's group, and is not in its log; close this volume", volume.ErrFenced, job.ID)
+}
+
 // Confirm is the second half of Handler. It takes the last LSN that a transaction
 // read or wrote and its error, and returns what the handler should. It waits until
 // that LSN is fenced, so that no report can outlive what it rests on, and it turns
 // an outage of the volume into a snooze, which uses no attempt.
 func (o *Outbox) Confirm(ctx context.Context, lsn volume.LSN, err error) error {
-	outages := []error{volume.ErrUnavailable, volume.ErrOutcomeUnknown, volume.ErrDiskFull, volume.ErrReadOnly, volume.ErrClosed}
+	outages := []error{volume.ErrUnavailable, volume.ErrOutcomeUnknown, volume.ErrDiskFull, volume.ErrReadOnly, volume.ErrClosed, volume.ErrFenced}
 	if err == nil || o.vol.Err() == nil && !slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) }) {
 		fenceErr := o.vol.WaitReplicated(ctx, lsn)
 		if fenceErr == nil {
