@@ -171,15 +171,20 @@ func (s *Shadow) startReading(ctx context.Context, st *state) (*replayer, error)
 	}
 	return untilNotOvertaken(func() (*replayer, error) {
 		st, err := s.bucket.load(ctx)
-		if err == nil {
-			err = canFollow(s.link.Local(), st)
+		// An earlier round's restore may have been overtaken, and left half a volume.
+		local := s.link.Local()
+		whole := !local.Group.IsZero()
+		if err == nil && whole {
+			err = canFollow(local, st)
 		}
-		if errors.Is(err, errAhead) || errors.Is(err, remote.ErrUnreachable) && ctx.Err() == nil {
+		if whole && (errors.Is(err, errAhead) || errors.Is(err, remote.ErrUnreachable) && ctx.Err() == nil) {
 			s.health.report(following, err)
 			return nil, s.attachBase(nil)
 		}
-		if err == nil {
+		if err == nil && whole {
 			err = s.reconcile(ctx, st, behind, 0)
+		} else if err == nil {
+			err = s.restore(ctx, st)
 		}
 		if err != nil {
 			return nil, err

@@ -281,6 +281,9 @@ func (v *Volume) startShadow(ctx context.Context) error {
 		return err
 	}
 	v.closing.shadowStarted = true
+	if v.identity.get().phase != phaseWhole {
+		return fmt.Errorf("the restore into %s did not finish: open it again", v.cfg.Dir)
+	}
 	if v.store.Newest().Base != nil && v.base == nil {
 		return errNoBase
 	}
