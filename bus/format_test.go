@@ -59,54 +59,51 @@ func TestWhatValkeyHoldsMatchesTheGoldenFile(t *testing.T) {
 	golden.Equal(t, "bus/v1.txt", []byte(dump.String()))
 }
 
-func FuzzReports(f *testing.F) {
-	f.Add("done 281474976710656 JOB0NgWEfAEJfs 281474976710657 JOB0KHTOWnGLuC")
-	f.Add("dead 281474976710656 JOB0NgWEfAEJfs 25 no such user")
-	f.Add("dead 1 JOB -1")
-	f.Fuzz(func(t *testing.T, batch string) {
-		for _, report := range appendReports(nil, batch) {
-			result := Result{Ref: report.Ref, Attempts: report.Attempts, Reason: report.Reason}
-			if report.Dead {
-				result.Outcome = Dead
-			}
-			require.GreaterOrEqual(t, report.LSN, LSN(record.OutboxBase))
-			require.Equal(t, []Report{report}, appendReports(nil, result.report()))
-		}
-	})
-}
-
-func FuzzEntry(f *testing.F) {
-	f.Add("281474976710656-0", "job,JOB0NgWEfAEJfs,at,5,payload,x,attempts,2,h:a,b,version,VER0KHTOWnGLuC")
-	f.Add("7-1", "job")
-	f.Fuzz(func(t *testing.T, id, fields string) {
-		var values []any
-		for value := range strings.SplitSeq(fields, ",") {
-			values = append(values, value)
-		}
-		for _, d := range appendDeliveries(nil, branded.ID{}, []any{[]any{id, values}, []any{id, nil}, id, nil}) {
-			require.False(t, d.Job.IsZero())
-			require.Positive(t, d.Attempt)
-		}
-	})
-}
-
-func FuzzStamp(f *testing.F) {
-	f.Add(Stamp{9, record.Nonce{7}}.String())
-	f.Add("2 9 07")
+// FuzzDecoders gives the same text to everything that reads the bus, or a URL.
+func FuzzDecoders(f *testing.F) {
+	for _, seed := range []string{
+		"done 281474976710656 JOB0NgWEfAEJfs 281474976710657 JOB0KHTOWnGLuC",
+		"dead 281474976710656 JOB0NgWEfAEJfs 25 no such user",
+		"dead 1 JOB -1",
+		"281474976710656-0,job,JOB0NgWEfAEJfs,at,5,payload,x,attempts,2,h:a,b,version,VER0KHTOWnGLuC",
+		"7-1,job",
+		Stamp{9, record.Nonce{7}}.String(),
+		"valkeys+cluster://u:p@127.0.0.1:1/0?addr=127.0.0.1:2&ca_file=x",
+		"redis://127.0.0.1?master_name=m",
+	} {
+		f.Add(seed)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
+		checkReports(t, text)
+		checkEntry(t, strings.Split(text, ","))
 		if stamp, ok := parseStamp(text); ok {
 			require.Equal(t, text, stamp.String())
 		}
-	})
-}
-
-func FuzzURL(f *testing.F) {
-	f.Add("valkeys+cluster://u:p@127.0.0.1:1/0?addr=127.0.0.1:2&ca_file=x")
-	f.Add("redis://127.0.0.1?master_name=m")
-	f.Fuzz(func(t *testing.T, raw string) {
-		if target, err := parseTarget(raw); err == nil {
+		if target, err := parseTarget(text); err == nil {
 			require.True(t, strings.HasPrefix(target.url, "redis"))
 			require.NotContains(t, target.address, "@")
 		}
 	})
+}
+
+func checkReports(t *testing.T, batch string) {
+	for _, report := range appendReports(nil, batch) {
+		result := Result{Ref: report.Ref, Attempts: report.Attempts, Reason: report.Reason}
+		if report.Dead {
+			result.Outcome = Dead
+		}
+		require.GreaterOrEqual(t, report.LSN, LSN(record.OutboxBase))
+		require.Equal(t, []Report{report}, appendReports(nil, result.report()))
+	}
+}
+
+func checkEntry(t *testing.T, idAndFields []string) {
+	id, fields := idAndFields[0], []any{}
+	for _, field := range idAndFields[1:] {
+		fields = append(fields, field)
+	}
+	for _, d := range appendDeliveries(nil, branded.ID{}, []any{[]any{id, fields}, []any{id, nil}, id, nil}) {
+		require.False(t, d.Job.IsZero())
+		require.Positive(t, d.Attempt)
+	}
 }

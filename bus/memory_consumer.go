@@ -14,7 +14,8 @@ type memoryConsumer struct {
 	bus        *memory
 	admitted   chan struct{}
 	stopNotify func()
-	turn       int // guarded by bus.mu
+
+	readTurn, claimTurn int // guarded by bus.mu
 }
 
 func (m *memory) Join(membership Membership) Consumer {
@@ -28,20 +29,24 @@ func (c *memoryConsumer) Close() error {
 	return nil
 }
 
-// lanes returns the consumer's lanes that keep is true of, starting at the next
-// one each time.
+// lanes returns the consumer's lanes that keep is true of.
 func (c *memoryConsumer) lanes(keep func(*memoryLane) bool) (lanes []*memoryLane) {
 	for _, l := range c.bus.queues[c.Queue] {
 		if l.hasGroup && (l.group == c.Group || c.Group.IsZero() && l.listed) && (keep == nil || keep(l)) {
 			lanes = append(lanes, l)
 		}
 	}
+	return lanes
+}
+
+// inTurn returns up to limit of the lanes, going on from where the last call stopped.
+func inTurn(lanes []*memoryLane, turn *int, limit int) []*memoryLane {
 	if len(lanes) < 2 {
 		return lanes
 	}
-	c.turn++
-	first := c.turn % len(lanes)
-	return slices.Concat(lanes[first:], lanes[:first])
+	first, n := *turn%len(lanes), min(len(lanes), limit)
+	*turn = first + n
+	return slices.Concat(lanes[first:], lanes[:first])[:n]
 }
 
 func hasUndelivered(l *memoryLane) bool { return len(l.after(l.delivered, 1)) > 0 }
@@ -64,8 +69,7 @@ func (c *memoryConsumer) Read(ctx context.Context, limit int) ([]Delivery, error
 
 func (c *memoryConsumer) take(ctx context.Context, limit int) (deliveries []Delivery, found bool, err error) {
 	err = c.bus.locked(ctx, func() error {
-		lanes, holder := c.lanes(hasUndelivered), lease{c.Name, time.Now()}
-		lanes = lanes[:min(len(lanes), limit)]
+		lanes, holder := inTurn(c.lanes(hasUndelivered), &c.readTurn, limit), lease{c.Name, time.Now()}
 		for _, l := range lanes {
 			found = true
 			entries := l.after(l.delivered, limit/len(lanes))
@@ -87,7 +91,9 @@ func (c *memoryConsumer) take(ctx context.Context, limit int) (deliveries []Deli
 func (c *memoryConsumer) Claim(ctx context.Context, request ClaimRequest) (Claimed, error) {
 	claimed := Claimed{Next: make(map[branded.ID]time.Duration)}
 	err := c.bus.locked(ctx, func() error {
-		for _, l := range c.lanes(func(l *memoryLane) bool { return request.Groups == nil || slices.Contains(request.Groups, l.group) }) {
+		lanes := c.lanes(func(l *memoryLane) bool { return request.Groups == nil || slices.Contains(request.Groups, l.group) })
+		c.claimTurn++ // all are visited, but the first may use up the limit
+		for _, l := range inTurn(lanes, &c.claimTurn, len(lanes)) {
 			c.claim(l, request, &claimed)
 		}
 		return nil

@@ -18,6 +18,8 @@ const (
 	// idleAudit is how often a lane with nothing to do is checked, in case the bus
 	// has gone back to a state that holds settled entries.
 	idleAudit = time.Minute
+	// idleRetry is how soon that check is tried again if the bus is away.
+	idleRetry = 5 * time.Second
 )
 
 // lane drains one queue.
@@ -116,6 +118,11 @@ func (l *lane) step(reported bool) (next time.Time) {
 		return l.retryAt
 	}
 	err := l.advance(l.ctx, status, now)
+	if err != nil && l.vol.Queue(l.id.Queue).Ready == 0 && !errors.Is(err, volume.ErrDiverged) {
+		// No job is held up, so it is no failure, and the next commit may try at once.
+		l.detach()
+		l.collectAt, err = time.Now().Add(idleRetry), nil
+	}
 	l.conclude(err)
 	// Commits need not wake a lane that could not use their intents yet.
 	if mute := err != nil || l.Manual || l.attached && (l.stocked || l.room() == 0); mute != l.muted {
@@ -126,7 +133,7 @@ func (l *lane) step(reported bool) (next time.Time) {
 	switch {
 	case err != nil:
 		return l.retryAt
-	case l.settling != nil: // its return rings wake
+	case l.settling != nil && l.attached: // its return rings wake
 		return now.Add(idleAudit).Truncate(time.Second)
 	}
 	return l.collectAt
@@ -180,7 +187,7 @@ func (l *lane) conclude(err error) {
 		return
 	}
 	wasAttached := l.attached
-	l.attached, l.stocked, l.collectAt = false, false, time.Time{}
+	l.detach()
 	if _, foreign := errors.AsType[*bus.StampError](err); wasAttached && (foreign || errors.Is(err, bus.ErrLaneDamaged)) {
 		l.retryAt = time.Now().Add(collectGap) // attach will look closer
 		return
@@ -190,6 +197,8 @@ func (l *lane) conclude(err error) {
 		l.Logger.Warn("cannot publish or settle, and will keep trying", "queue", l.id.Queue, "error", err)
 	}
 }
+
+func (l *lane) detach() { l.attached, l.stocked, l.collectAt = false, false, time.Time{} }
 
 // collectSoon notes that a job has moved, so that a report may follow.
 func (l *lane) collectSoon(now time.Time) {
@@ -226,7 +235,7 @@ func (l *lane) exclusively(ctx context.Context, exchange func(context.Context) e
 	}
 	err := exchange(ctx)
 	if err != nil && ctx.Err() != nil { // the caller gave up: no fault of the bus
-		l.attached, l.collectAt = false, time.Time{}
+		l.detach()
 		return err
 	}
 	l.conclude(err)

@@ -82,6 +82,8 @@ func TestACounterIsExactThoughWriterWorkerAndValkeyAreKilled(t *testing.T) {
 	kills, seed := 30, rand.Uint64()
 	if testserver.Torture() {
 		kills = 500
+	} else if testing.Short() {
+		kills = 8
 	}
 	t.Logf("seed %d", seed)
 	random, server := rand.New(rand.NewPCG(seed, 0)), testserver.Valkey(t)
@@ -180,6 +182,8 @@ func TestRandomFaultsOfTheBusLoseNoJob(t *testing.T) {
 	seeds := 20
 	if testserver.Torture() {
 		seeds = 1000
+	} else if testing.Short() {
+		seeds = 4
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -169,6 +169,8 @@ func TestTheMemoryOfEventsAndKeysIsBoundedByItsWindow(t *testing.T) {
 	perDay := 500
 	if testserver.Torture() {
 		perDay = 5000
+	} else if testing.Short() {
+		perDay = 150
 	}
 	var days atomic.Int64
 	options, start := inMemory(), time.Now()

@@ -196,7 +196,12 @@ func TestACommitThatIsOrderedButNotDurableIsNeitherPublishedNorSkipped(t *testin
 func TestHealthFollowsWorkersNotTheBus(t *testing.T) {
 	inBubble(t, outbox.Options{}, func(t *testing.T, x *box) {
 		pass(time.Hour)
+		x.recordEvents(1)
+		x.drain(succeed)
+		busfault.Of(x.bus).Fail(errFailed)
+		pass(time.Hour)
 		require.NoError(t, x.Health(), "nothing waits")
+		busfault.Of(x.bus).Fail(nil)
 		x.recordEvents(2)
 		pass(2 * time.Minute)
 		require.ErrorContains(t, x.Health(), "no worker at work")

@@ -3,6 +3,8 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -103,8 +105,6 @@ func TestNoJobIsLostWithAnyPartOfALane(t *testing.T) {
 
 func TestNoJobIsLostToAnOutsideCommand(t *testing.T) {
 	t.Parallel()
-	server := testserver.Valkey(t)
-	b, client := openBus(t, server.URL), server.Client()
 	first := uint64(volume.OutboxBase)
 	commands := [][]any{
 		{"XTRIM", "lane", "MAXLEN", 5}, {"XDEL", "lane", first + 1}, {"XDEL", "lane", first + 19},
@@ -116,21 +116,25 @@ func TestNoJobIsLostToAnOutsideCommand(t *testing.T) {
 		commands = append(commands, []any{"DEL", kind}, []any{"SET", kind, "of the wrong type"})
 	}
 	commands = append(commands, []any{"DEL", "stamp"})
-	for _, command := range commands {
-		t.Run(fmt.Sprint(command), func(t *testing.T) {
-			require.NoError(t, client.FlushAll(t.Context()).Err())
-			x := openBox(t, b, inMemory(), watchful)
-			x.stir()
-			var args []any
-			var verb, subverb string
-			if n, _ := fmt.Sscan(command[0].(string), &verb, &subverb); n == 2 {
-				args = append(args, verb, subverb)
-			} else {
-				args = append(args, verb)
-			}
-			args = append(append(args, x.key(command[1].(string))), command[2:]...)
-			require.NoError(t, client.Do(t.Context(), args...).Err())
-			x.requireEachEffectOnce(20)
+	// Most of each case is spent waiting, so they all run at once, each in a database of its own.
+	server := testserver.Valkey(t, "--databases", fmt.Sprint(len(commands)))
+	var cases sync.WaitGroup
+	defer cases.Wait()
+	for db, command := range commands {
+		cases.Go(func() {
+			t.Run(fmt.Sprint(command), func(t *testing.T) {
+				x := openBox(t, openBus(t, fmt.Sprint(server.URL, "/", db)), inMemory(), watchful)
+				x.stir()
+				var args []any
+				for word := range strings.FieldsSeq(command[0].(string)) {
+					args = append(args, word)
+				}
+				args = append(append(args, x.key(command[1].(string))), command[2:]...)
+				client := redis.NewClient(&redis.Options{Addr: server.Addr, DB: db})
+				defer client.Close()
+				require.NoError(t, client.Do(t.Context(), args...).Err())
+				x.requireEachEffectOnce(20)
+			})
 		})
 	}
 }
@@ -276,7 +280,7 @@ func TestAnIdleLaneIsClearedOfWhatARewindBroughtBack(t *testing.T) {
 		backlog, err := x.bus.Join(bus.Membership{Queue: queue, Name: "a"}).Backlog(t.Context())
 		require.NoError(t, err)
 		require.Zero(t, backlog)
-		pass(24 * time.Hour)
+		pass(2 * time.Hour)
 		require.Equal(t, head, x.vol.Head(), "an idle drain commits nothing")
 	})
 }

@@ -268,13 +268,15 @@ func (h *hand) list(keep func(*task) bool) map[branded.ID][]bus.LSN {
 	return lsns
 }
 
-// handBackOlder returns the jobs that have not started since before a time.
+// handBackOlder returns the jobs that have not started since before a time. The
+// pace that they were taken for is over, so it must not take them again.
 func (h *hand) handBackOlder(than time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.queue) > 0 && h.queue[0].received.Before(than) {
 		h.finish(h.queue[0], h.queue[0].handBack(0))
 		h.queue[0], h.queue = nil, h.queue[1:]
+		h.completed, h.lastRate = 0, 0
 	}
 }
 
