@@ -59,8 +59,8 @@ type Options struct {
 	// MinRollupInterval is the least time between two uploads. It caps the
 	// request bill, and a commit may wait that much longer.
 	MinRollupInterval time.Duration
-	// Retention is how long Remote keeps restore points. Zero means 24 hours,
-	// and rollup.NoRetention keeps none.
+	// Retention is how long Remote keeps restore points. Zero leaves the remote's
+	// own, which starts as 24 hours. rollup.NoRetention keeps none.
 	Retention time.Duration
 	// MaxPollInterval is how rarely a replica looks for news from a quiet writer.
 	// Zero means five seconds.
@@ -70,6 +70,18 @@ type Options struct {
 	StallAfter time.Duration
 	// BacklogLimit is the most bytes of unsettled jobs in one queue. Zero means 4 GiB.
 	BacklogLimit int64
+	// Window and WindowBytes bound what one queue keeps on the bus; the rest of a
+	// backlog waits in the volume. Zero means 8,192 jobs and 32 MiB.
+	Window      int
+	WindowBytes int64
+	// AuditInterval is the longest that the bus may have lost jobs unnoticed. Zero
+	// means half a second.
+	AuditInterval time.Duration
+	// EventMemory is how long Outbox.Handler remembers an event from another
+	// volume. Zero means seven days.
+	EventMemory time.Duration
+	// EnqueueTimeout is how long Outbox.IntendAndEnqueue waits for the bus. Zero means ten seconds.
+	EnqueueTimeout time.Duration
 
 	// Shared, if set, has the connections and the cache that this box shares with others.
 	Shared *Shared
@@ -90,10 +102,17 @@ func (o *Options) check() error {
 		return errors.New("a read-only opening takes nothing over and sets nothing aside: unset ReadOnly, or Takeover and SetAsideDiverged")
 	case o.NoFollow && !o.ReadOnly:
 		return errors.New("only a replica follows a remote: set ReadOnly, or unset NoFollow")
-	case o.MinRollupInterval < 0 || o.MaxPollInterval < 0 || o.StallAfter < 0:
-		return errors.New("a negative MinRollupInterval, MaxPollInterval or StallAfter was given: use 0 for the default")
 	case o.Retention < 0 && o.Retention != rollup.NoRetention:
 		return fmt.Errorf("the Retention %v is negative: use rollup.NoRetention to keep no restore points", o.Retention)
+	}
+	for name, negative := range map[string]bool{
+		"MinRollupInterval": o.MinRollupInterval < 0, "MaxPollInterval": o.MaxPollInterval < 0, "StallAfter": o.StallAfter < 0,
+		"Window": o.Window < 0, "WindowBytes": o.WindowBytes < 0, "AuditInterval": o.AuditInterval < 0,
+		"EventMemory": o.EventMemory < 0, "EnqueueTimeout": o.EnqueueTimeout < 0,
+	} {
+		if negative {
+			return fmt.Errorf("a negative %s was given: use 0 for the default", name)
+		}
 	}
 	return nil
 }
@@ -118,5 +137,8 @@ func (o *Options) forRollup() rollup.Options {
 }
 
 func (o *Options) forOutbox() outbox.Options {
-	return outbox.Options{ManualDrain: o.ManualDrain, StallAfter: o.StallAfter, Logger: o.Logger}
+	return outbox.Options{
+		ManualDrain: o.ManualDrain, Window: o.Window, WindowBytes: o.WindowBytes, AuditInterval: o.AuditInterval,
+		StallAfter: o.StallAfter, EventMemory: o.EventMemory, EnqueueTimeout: o.EnqueueTimeout, Logger: o.Logger,
+	}
 }

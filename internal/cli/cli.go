@@ -118,7 +118,7 @@ A directory that an application has open is reached through its control socket.`
 		a.demoCommand(), a.demoWriterCommand(), a.enqueueCommand(), a.workCommand(),
 		a.statusCommand(), a.jobsCommand(), a.logCommand(), a.verifyCommand(),
 		a.restoreCommand(), a.takeoverCommand(), a.detachCommand(), a.divergedCommand(),
-		a.versionCommand(),
+		a.sqlCommand(), a.importCommand(), a.exportCommand(), a.versionCommand(),
 	)
 	return root
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -115,6 +116,9 @@ func (a *app) demo(ctx context.Context, opts graftbox.Options) error {
 	report := demoReport{Acknowledged: len(acknowledged)}
 	tell("2. It is killed with SIGKILL, after %s.", count(len(acknowledged), "acknowledged order"))
 
+	if !a.verbose { // the warning about an unclean stop is no news here
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
 	var stored, handled orders
 	err = a.withBox(ctx, opts, func(box *graftbox.Box) (err error) {
 		if stored, err = storedOrders(ctx, box.Volume()); err != nil {

@@ -77,6 +77,13 @@ func (a *app) withOperator(ctx context.Context, opts graftbox.Options, use func(
 		func(client control.Client) error { return use(client) })
 }
 
+// withDatabase is withBox for the SQL commands, which a running application does not serve.
+func (a *app) withDatabase(ctx context.Context, opts graftbox.Options, use func(*volume.Volume) error) error {
+	return a.withVolume(ctx, opts, func(box *graftbox.Box) error { return use(box.Volume()) }, func(control.Client) error {
+		return fmt.Errorf("an application has %s open: stop it first, or give its remote's URL to read from there", opts.Dir)
+	})
+}
+
 func targetOf(box *graftbox.Box) control.Target {
 	return control.Target{Volume: box.Volume(), Outbox: box.Outbox()}
 }
@@ -96,7 +103,7 @@ func (a *app) withVolume(ctx context.Context, opts graftbox.Options, own func(*g
 		opts.Dir = filepath.Join(scratch, "volume")
 		return withoutScratch(a.withVolume(ctx, opts, own, nil), opts.Dir)
 	}
-	opts.Logger = a.logger()
+	opts.Logger = cmp.Or(opts.Logger, a.logger())
 	client := control.Client{Dir: opts.Dir}
 	// An owner that is starting or stopping holds the lock and has no socket.
 	for deadline, pauses := time.Now().Add(a.lockWait), pace.Retries(); ; {

@@ -176,6 +176,14 @@ func (p progress) end() {
 	}
 }
 
+// copied is a sqlite.Progress.
+func (p progress) copied(done, total int64) {
+	if p.bar != nil && p.bar.GetMax64() != total {
+		p.bar.ChangeMax64(total)
+	}
+	p.set(done)
+}
+
 // Write counts the bytes, for io.TeeReader and io.MultiWriter.
 func (p progress) Write(b []byte) (int, error) {
 	if p.bar != nil {

@@ -85,14 +85,16 @@ func parseTarget(at string, now time.Time) (rollup.Target, error) {
 	return rollup.Target{Time: when}, nil
 }
 
-// parseTime reads RFC 3339, with the space and the small letters that it allows.
-// It guesses no zone.
+// parseTime reads RFC 3339, with the space and the small letters that it allows,
+// and the shorter offsets that strftime and PostgreSQL write. It guesses no zone.
 func parseTime(text string) (time.Time, error) {
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1)))
-	if err != nil {
-		return t, fmt.Errorf("%.60q is not an RFC 3339 time with a zone, such as 2027-01-02T15:04:05Z", text)
+	plain := strings.ToUpper(strings.Replace(text, " ", "T", 1))
+	for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+		if t, err := time.Parse("2006-01-02T15:04:05"+zone, plain); err == nil {
+			return t, nil
+		}
 	}
-	return t, nil
+	return time.Time{}, fmt.Errorf("%.60q is not an RFC 3339 time with a zone, such as 2027-01-02T15:04:05Z", text)
 }
 
 func (a *app) restore(ctx context.Context, url, dir string) error {

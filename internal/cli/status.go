@@ -158,6 +158,7 @@ func (r *statusReport) facts() (facts [][2]string) {
 	if b := r.Bucket; b != nil {
 		add("Remote", "%s", b.Remote)
 		add("Restore points", "commit %d at %s to commit %d", b.Oldest.LSN, timestamp(b.Oldest.Time), b.Newest.LSN)
+		add("Retention", "%v", b.Retention)
 		add("Size", "%s in %s; %s live", size(b.StoredBytes), count(b.Objects, "object"), size(b.LiveBytes))
 		add("Cost", "about $%.2f a month for requests (%.0f PUTs a day), and $%.2f for storage", b.RequestCost, b.PutsPerDay, b.StorageCost)
 		return facts

@@ -31,16 +31,20 @@ type step struct {
 // Submit orders intents, leaving out those whose key has been used, so that a
 // load which was cut short can be run again. Call Wait on the result.
 func Submit(ctx context.Context, vol *volume.Volume, intents []volume.Intent) Batch {
-	pending, err := vol.Submit(ctx, volume.Change{Intents: intents})
-	switch {
-	case err == nil:
+	if pending, err := vol.Submit(ctx, volume.Change{Intents: intents}); err == nil {
 		return Batch{steps: []step{{pending, len(intents)}}}
-	case !errors.Is(err, volume.ErrDuplicateJob):
-		return Batch{refusal: err}
 	}
-	// One at a time finds every duplicate in one pass, and they still share a sync.
+	// One at a time finds every duplicate, and the very intent that is refused, in
+	// one pass. They still share a sync.
 	var batch Batch
+	seen := map[[2]string]bool{} // the volume would make a repeat wait for the first one's commit
 	for i := range intents {
+		key := [2]string{intents[i].Queue, intents[i].Key}
+		if seen[key] {
+			batch.steps = append(batch.steps, step{})
+			continue
+		}
+		seen[key] = intents[i].Key != ""
 		switch pending, err := vol.Submit(ctx, volume.Change{Intents: intents[i : i+1]}); {
 		case err == nil:
 			batch.steps = append(batch.steps, step{pending, 1})
