@@ -48,8 +48,8 @@ func (v *Volume) keep(ctx context.Context) {
 	lastSaved := time.Now()
 	var tick <-chan time.Time
 	for {
-		bytes, age := v.unsavedBytes(), time.Since(lastSaved)
-		if bytes >= v.cfg.CheckpointBytes || bytes >= smallCheckpointBytes && age >= keeperInterval || bytes > 0 && age >= idleAfter {
+		age := time.Since(lastSaved)
+		if v.checkpointDue(age) {
 			if v.checkpoint(ctx) != nil {
 				return
 			}
@@ -75,6 +75,21 @@ func (v *Volume) keep(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (v *Volume) checkpointDue(age time.Duration) bool {
+	switch bytes := v.unsavedBytes(); {
+	case bytes >= v.cfg.CheckpointBytes:
+		return true
+	case bytes == 0 || age < keeperInterval:
+		return false
+	case bytes >= smallCheckpointBytes || age >= idleAfter:
+		return true
+	}
+	// Settlements and deletions are small, and give their space back only in a
+	// checkpoint. With no room for one, it would stop the volume.
+	free := v.diskFree()
+	return v.cfg.CheckpointBytes <= free && free < v.cfg.reserveBytes+v.cfg.CheckpointBytes
 }
 
 // checkpoint moves everything that is ordered into the store. A failure to write stops the volume.
