@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"time"
@@ -54,20 +55,52 @@ writer has gone on without them. The remote wins, and those commits are saved in
 		_ = sub.MarkFlagRequired("remote")
 		return sub
 	}
-	withFile := func(name, short string, each func(volume.Commit) error) *cobra.Command {
-		return &cobra.Command{
-			Use: name + " FILE", Short: short, Args: takes(1, 1),
-			Example: "  graftbox diverged " + name + " data/orders/diverged-91-100-1f0c9a2e.commits",
-			RunE:    a.runs(func(_ context.Context, args []string) error { return eachSetAside(args[0], each) }),
-		}
-	}
+	var takeover bool
+	resolve := withRemote("resolve", "Save the commits that the remote lacks in a file, and go on from the remote",
+		func(ctx context.Context, dir, url string) error { return a.resolveDivergence(ctx, dir, url, takeover) })
+	resolve.Flags().BoolVar(&takeover, "takeover", false, "fence the other writer, if it has not released the remote")
 	cmd.AddCommand(
-		withRemote("show", "Compare a directory with its remote, changing neither", a.showDivergence),
-		withRemote("resolve", "Save the commits that the remote lacks in a file, and go on from the remote", a.resolveDivergence),
-		withFile("jobs", "Print the jobs in a set-aside file, as input for enqueue", a.printAsideJobs),
-		withFile("commits", "List the commits in a set-aside file; with --json, their pages too", a.printAsideCommit),
+		withRemote("show", "Compare a directory with its remote, changing neither", a.showDivergence), resolve,
+		a.strandedCommand("jobs", "Print the jobs that the remote lacks, as input for enqueue", a.printAsideJobs),
+		a.strandedCommand("commits", "List the commits that the remote lacks; with --json, their pages too", a.printAsideCommit),
 	)
 	return cmd
+}
+
+// strandedCommand makes a subcommand that reads the commits which a remote lacks:
+// from the file that resolve wrote, or before that from the directory.
+func (a *app) strandedCommand(name, short string, each func(volume.Commit) error) *cobra.Command {
+	var url string
+	cmd := &cobra.Command{
+		Use:   name + " (FILE | DIR --remote URL)",
+		Short: short,
+		Example: "  graftbox diverged " + name + " data/orders --remote s3://bucket/orders\n" +
+			"  graftbox diverged " + name + " data/orders/diverged-91-100-1f0c9a2e.commits",
+		Args: takes(1, 1),
+		RunE: a.runs(func(ctx context.Context, args []string) error {
+			if url == "" {
+				return eachCommit(volume.ReadSetAside(args[0]), 0, each)
+			}
+			c, err := a.compareDiverged(ctx, args[0], url)
+			if err != nil {
+				return err
+			}
+			return a.withBox(ctx, reading(args[0]), func(box *graftbox.Box) error {
+				return eachCommit(box.Volume().Subscribe(ctx, c.Common+1), c.LocalHead, each)
+			})
+		}),
+	}
+	remoteFlag(cmd, &url)
+	return cmd
+}
+
+// compareDiverged is compare, with an error unless the two have diverged.
+func (a *app) compareDiverged(ctx context.Context, dir, url string) (comparison, error) {
+	c, err := a.compare(ctx, dir, url)
+	if err == nil && c.Relation != "diverged" {
+		err = fmt.Errorf("%s has not diverged from that remote: 'graftbox diverged show' compares them", dir)
+	}
+	return c, err
 }
 
 func (a *app) compare(ctx context.Context, dir, url string) (c comparison, err error) {
@@ -128,7 +161,7 @@ func (a *app) showDivergence(ctx context.Context, dir, url string) error {
 		"ahead":  "The directory is ahead, and its next opening will upload the rest.",
 		"behind": "The directory is behind, and its next opening will catch up.",
 		"diverged": fmt.Sprintf("They have diverged: commits %d to %d are only in the directory.\n"+
-			"'graftbox log DIR --from %[1]d' lists them, and 'graftbox diverged resolve' sets them aside.", c.Common+1, c.LocalHead),
+			"'graftbox diverged commits' lists them, and 'graftbox diverged resolve' sets them aside.", c.Common+1, c.LocalHead),
 	}[c.Relation]
 	for _, file := range c.SetAside {
 		verdict += "\nSet aside earlier: " + file
@@ -136,15 +169,14 @@ func (a *app) showDivergence(ctx context.Context, dir, url string) error {
 	return a.result(c, "The directory is at commit %d and the remote at %d. They share commits up to %d.\n%s", c.LocalHead, c.RemoteHead, c.Common, verdict)
 }
 
-func (a *app) resolveDivergence(ctx context.Context, dir, url string) error {
-	before, err := a.compare(ctx, dir, url)
-	if err != nil {
+func (a *app) resolveDivergence(ctx context.Context, dir, url string, takeover bool) error {
+	if _, err := a.compareDiverged(ctx, dir, url); err != nil {
 		return err
 	}
-	if before.Relation != "diverged" {
-		return fmt.Errorf("%s has not diverged from that remote, so there is nothing to resolve", dir)
+	at, err := a.openOnce(ctx, dir, url, func(opts *graftbox.Options) { opts.SetAsideDiverged, opts.Takeover = true, takeover })
+	if errors.Is(err, volume.ErrLocked) {
+		return fmt.Errorf("%v; stop that writer, or add --takeover", err) //nolint:errorlint // the usual hint for a lock would mislead
 	}
-	at, err := a.openOnce(ctx, dir, url, func(opts *graftbox.Options) { opts.SetAsideDiverged = true })
 	if err != nil {
 		return err
 	}
@@ -156,12 +188,13 @@ func (a *app) resolveDivergence(ctx context.Context, dir, url string) error {
 	return errors.Join(err, a.result(done, "The directory now follows the remote, at commit %d.\nThe commits that were set aside are in %s.", at.Head, english.WordSeries(files, "and")))
 }
 
-func eachSetAside(path string, each func(volume.Commit) error) error {
-	for commit, err := range volume.ReadSetAside(path) {
+// eachCommit stops after the commit last, or at the end if that is 0.
+func eachCommit(commits iter.Seq2[volume.Commit, error], last volume.LSN, each func(volume.Commit) error) error {
+	for commit, err := range commits {
 		if err == nil {
 			err = each(commit)
 		}
-		if err != nil {
+		if err != nil || commit.LSN == last {
 			return err
 		}
 	}

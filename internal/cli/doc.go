@@ -6,6 +6,6 @@
 //     go to standard error.
 //   - The exit status is 0 for success, 1 for failure and 2 for wrong usage.
 //   - A command that only reads creates nothing, changes nothing and claims nothing.
-//     Only takeover fences a writer.
+//     Only a takeover, asked for by that name, fences a writer.
 //   - No text from a job reaches the terminal unescaped.
 package cli
