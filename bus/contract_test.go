@@ -91,6 +91,7 @@ func runContract(t *testing.T, b bus.Bus, lose func(bus.Lane, busfault.Part)) {
 		"released entries cost no attempt":          releaseIsFree,
 		"lanes take turns within the limit":         lanesTakeTurns,
 		"one name runs in order across consumers":   namesRunInOrder,
+		"trimmed entries leave their line":          trimmedEntriesLeaveTheirLine,
 		"a waiting read ends with entry or context": readWakes,
 		"a batch may exceed what Lua unpacks":       largeBatch,
 	} {

@@ -107,6 +107,8 @@ func (c *memoryConsumer) claim(l *memoryLane, request ClaimRequest, claimed *Cla
 		delete(l.pending, lsn)
 		if e := l.after(lsn-1, 1); len(e) == 1 && e[0].LSN == lsn {
 			claimed.Deliveries = append(claimed.Deliveries, l.handOver(e[0], lease{c.Name, now}))
+		} else {
+			l.leaveLine(lsn)
 		}
 	}
 	var lost []LSN

@@ -5,10 +5,11 @@ local consumer, left, idle = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local now = now_ms()
 local FORGOTTEN_MS = 600000
 
--- hand_over adds the entry to entries, unless the stream has lost it.
+-- hand_over adds the entry to entries, unless the stream has lost it. Then it
+-- must not hold up its name: a removal can trim what a rewind had just brought back.
 local function hand_over(l, id, used, entries)
   local entry = redis.call('XCLAIM', l.stream, GROUP, consumer, 0, id, 'FORCE')[1]
-  if not entry then return end
+  if not entry then return try('ZCARD', l.order) and leave_line(l, lsn_of(id)) end
   table.insert(entry[2], 'attempts')
   table.insert(entry[2], tostring(used))
   entries[#entries + 1] = entry
