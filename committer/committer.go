@@ -142,8 +142,12 @@ func (c *Committer) dispatch() {
 	}
 }
 
-// Mind has the committer watch a queue's lane, even if the volume has never had a job for it.
-func (c *Committer) Mind(queue string) { c.wake([]string{queue}) }
+// Mind has the committer look at a queue's lane soon, even if the volume has no job for it.
+func (c *Committer) Mind(queue string) {
+	if l, err := c.lane(queue); err == nil {
+		l.reported.Ring()
+	}
+}
 
 func (c *Committer) wake(queues []string) {
 	for _, queue := range queues {

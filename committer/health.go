@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/graftbox/graftbox/bus"
+	"github.com/graftbox/graftbox/volume"
 )
 
 // Stats is what a committer knows of one lane. The counters start at 0 with each opening.
@@ -92,15 +93,30 @@ func (g *gauge) health(stallAfter time.Duration) error {
 	return nil
 }
 
+func (c *Committer) gaugeOf(queue string) *gauge {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l := c.lanes[queue]; l != nil {
+		return &l.gauge
+	}
+	return new(gauge)
+}
+
+// Diverged returns the evidence that the queue's lane belongs to another history
+// of this group, or nil if the last look at it found none.
+func (c *Committer) Diverged(queue string) error {
+	g := c.gaugeOf(queue)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if errors.Is(g.failure, volume.ErrDiverged) {
+		return g.failure
+	}
+	return nil
+}
+
 // Stats returns what is known of a queue's lane, without asking the bus.
 func (c *Committer) Stats(queue string) Stats {
-	c.mu.Lock()
-	l := c.lanes[queue]
-	c.mu.Unlock()
-	if l == nil {
-		return Stats{}
-	}
-	g := &l.gauge
+	g := c.gaugeOf(queue)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return Stats{

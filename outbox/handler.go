@@ -43,12 +43,12 @@ func (o *Outbox) Handler(handle TxHandler) worker.Handler {
 func (o *Outbox) Apply(tx *volume.Tx, job worker.Job) (fresh bool, err error) {
 	own := job.Group == o.vol.Group()
 	if own {
-		if err := o.checkKnown(job); err != nil {
+		settled, err := tx.Settle(volume.Settlement{Queue: job.Queue, LSN: job.LSN, JobID: job.ID, Outcome: volume.Done})
+		if err != nil {
 			return false, err
 		}
-		settled, err := tx.Settle(volume.Settlement{Queue: job.Queue, LSN: job.LSN, JobID: job.ID, Outcome: volume.Done})
-		if !settled || err != nil {
-			return false, err
+		if !settled {
+			return false, o.checkDoneBefore(job)
 		}
 	} else {
 		tx.Exempt()
@@ -70,11 +70,16 @@ func (o *Outbox) Apply(tx *volume.Tx, job worker.Job) (fresh bool, err error) {
 	return err == nil, err
 }
 
-// checkKnown refuses a job of this group that lies past the end of this log. A
-// writer that was taken over while idle is given its successor's jobs, and must
-// not take "I have no such job" for "it is done".
-func (o *Outbox) checkKnown(job worker.Job) error {
-	if job.LSN <= o.vol.Queue(job.Queue).Top {
+// checkDoneBefore keeps "I have no such job" from passing for "it is done". A
+// writer that was taken over while idle is given its successor's jobs, and so is
+// one of two histories that share a group.
+func (o *Outbox) checkDoneBefore(job worker.Job) error {
+	if o.committer != nil {
+		if err := o.committer.Diverged(job.Queue); err != nil {
+			return err
+		}
+	}
+	if o.vol.IsSettled(job.Queue, job.LSN) {
 		return nil
 	}
 	if o.committer != nil {
@@ -88,7 +93,10 @@ func (o *Outbox) checkKnown(job worker.Job) error {
 // that LSN is fenced, so that no report can outlive what it rests on, and it turns
 // an outage of the volume into a snooze, which uses no attempt.
 func (o *Outbox) Confirm(ctx context.Context, lsn volume.LSN, err error) error {
-	outages := []error{volume.ErrUnavailable, volume.ErrOutcomeUnknown, volume.ErrDiskFull, volume.ErrReadOnly, volume.ErrClosed, volume.ErrFenced}
+	outages := []error{
+		volume.ErrUnavailable, volume.ErrOutcomeUnknown, volume.ErrDiskFull,
+		volume.ErrReadOnly, volume.ErrClosed, volume.ErrFenced, volume.ErrDiverged,
+	}
 	if err == nil || o.vol.Err() == nil && !slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) }) {
 		fenceErr := o.vol.WaitReplicated(ctx, lsn)
 		if fenceErr == nil {

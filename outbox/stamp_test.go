@@ -11,6 +11,7 @@ import (
 	"github.com/graftbox/graftbox/outbox"
 	"github.com/graftbox/graftbox/remote"
 	"github.com/graftbox/graftbox/volume"
+	"github.com/graftbox/graftbox/worker"
 	"github.com/stretchr/testify/require"
 )
 
@@ -48,9 +49,17 @@ func TestTwoHistoriesOfOneGroupDoNotShareALane(t *testing.T) {
 		require.ErrorIs(t, err, volume.ErrDiverged)
 		require.NoError(t, second.Drain(t.Context(), "other", succeed), "a stalled queue stalls no other")
 
-		first.drain(succeed)
+		// The second is given the first one's jobs, on LSNs where it has a settled and two unsettled ones.
+		_, err = second.Discard(t.Context(), queue, all(t, second.Pending(t.Context(), queue))[0].JobID)
+		require.NoError(t, err)
+		stop := second.work(second.Handler(count), worker.MaxAttempts(1))
+		pass(10 * time.Second)
+		stop()
+
+		first.drain(first.Handler(count), worker.MaxAttempts(1))
+		require.Equal(t, []int{3, 0}, []int{first.counter(0), second.counter(0)})
 		pass(time.Second)
-		require.EqualValues(t, 4, second.stats().Ready, "the first one's reports are not the second's")
+		require.EqualValues(t, 3, second.stats().Ready, "the first one's reports are not the second's")
 	})
 }
 
