@@ -19,6 +19,12 @@ import (
 
 var background = context.Background()
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves many megabytes through SQLite")
+	}
+}
+
 // inMemory returns options for a volume on fs that checkpoints often.
 func inMemory(fs vfs.FS) volume.Options {
 	return volume.Options{Dir: "/volume", Knobs: &knobs.Knobs{FS: fs, CheckpointBytes: 1 << 20}}

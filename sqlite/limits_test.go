@@ -34,6 +34,7 @@ func TestEveryPageSizeWorksAndVacuumChangesIt(t *testing.T) {
 }
 
 func TestASortLargerThanMemorySpills(t *testing.T) {
+	skipIfShort(t)
 	db := openDB(t, newVolume(t), sqlite.MemoryLimit(12<<20))
 	run(t, db, createNotes)
 	run(t, db, fill("notes", 16_000, 1000))
@@ -73,6 +74,7 @@ func TestWhatWouldBreakAPromiseIsRefusedBeforeAnyChange(t *testing.T) {
 }
 
 func TestWorkPastTheCommitLimitFailsWholeAndNamesTheWayOut(t *testing.T) {
+	skipIfShort(t)
 	db := openDB(t, openVolume(t, volume.Options{Dir: t.TempDir()}))
 	run(t, db, `CREATE TABLE blobs(body)`)
 	// The statements are endless, so they must fail while they run.

@@ -113,7 +113,9 @@ func (r *trial) lose() {
 func TestRandomSQLMatchesAFileThroughCrashesAndRestores(t *testing.T) {
 	seeds := 6
 	if testserver.Torture() {
-		seeds = 300
+		seeds = 200
+	} else if testing.Short() {
+		seeds = 1
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

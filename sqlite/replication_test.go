@@ -151,6 +151,7 @@ func TestADeposedWriterIsFenced(t *testing.T) {
 }
 
 func TestAReplicaFollowsAndALazyRestoreFetchesOnlyWhatItTouches(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		bucket := remote.NewMemory()
 		writer := newWriter(t, bucket)
@@ -224,6 +225,7 @@ func TestAGrowingDatabaseIsRightAtEveryStepOfItsUpload(t *testing.T) {
 }
 
 func TestAnImportSurvivesTheLossOfTheMachineOnMinIO(t *testing.T) {
+	skipIfShort(t)
 	server := testserver.MinIO(t)
 	server.Setenv(t)
 	bucket, err := remote.Open(background, server.RemoteURL("sql"), remote.Options{})

@@ -169,6 +169,19 @@ func TestCachedStatementsFollowTheSchema(t *testing.T) {
 	}
 }
 
+// An engine skips the file's first block, which holds the schema, if it believes that it is unchanged.
+func TestASchemaChangeIsWrittenAgainAfterItWasUndone(t *testing.T) {
+	const create, job = `CREATE TABLE t(a)`, `INSERT INTO outbox(queue, key) VALUES ('q', 'once')`
+	db, vol := newDB(t, createNotes, job)
+	other := openDB(t, vol)
+	require.ErrorIs(t, try(db, `BEGIN;`+create+`;`+job+`; COMMIT`), volume.ErrDuplicateJob)
+	for range 2 {
+		run(t, db, create)
+		requireIntact(t, other)
+		run(t, other, `DROP TABLE t`)
+	}
+}
+
 func TestNothingCommitsAfterATransactionWasRolledBack(t *testing.T) {
 	db, _ := newDB(t, createNotes)
 	for _, ender := range []string{`INSERT OR ROLLBACK INTO notes VALUES (1, 'again')`, `ROLLBACK`, `COMMIT`, `ROLLBACK; BEGIN`, `ROLLBACK; INSERT INTO notes VALUES (3, 'c')`} {
