@@ -4,11 +4,11 @@ import "time"
 
 // Shares of the PUT time.
 const (
-	lingerShare = 3 // the longest wait
-	quietShare  = 8 // a pause this long means that nobody else is coming
+	lingerShare = 2 // the longest wait
+	quietShare  = 5 // a pause this long means that nobody else is coming
 )
 
-const maxLingerSkips = 64
+const maxLingerSkips = 16
 
 // linger decides how long a rollup waits for company.
 //
@@ -40,13 +40,13 @@ func (l *linger) putDone(now time.Time, took time.Duration, released, waiting in
 }
 
 // until returns when a rollup of the ready commits should start, given the time
-// at which the last of them was seen.
-func (l *linger) until(ready int64, lastArrival time.Time) time.Time {
+// at which the last of them was seen, and whether more are being synced.
+func (l *linger) until(ready int64, lastArrival time.Time, syncing bool) time.Time {
 	if ready >= l.waiting+l.returning {
 		return time.Time{}
 	}
 	deadline, quiet := l.released.Add(l.putTime/lingerShare), lastArrival.Add(l.putTime/quietShare)
-	if quiet.Before(deadline) {
+	if !syncing && quiet.Before(deadline) {
 		return quiet
 	}
 	return deadline
@@ -59,7 +59,7 @@ func (l *linger) started(ready int64) {
 	case 3*(ready-l.waiting) >= 2*l.returning:
 		l.penalty = 0
 	default:
-		// One miss is forgiven: a slow sync looks the same.
+		// One miss is forgiven: a busy machine looks the same.
 		l.skips, l.penalty = l.penalty, min(max(2*l.penalty, 1), maxLingerSkips)
 	}
 	l.waiting, l.returning = 0, 0

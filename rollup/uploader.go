@@ -145,7 +145,7 @@ func (u *uploader) rollupTime(hurried bool, phase phase) time.Time {
 	}
 	at := u.firstSeen.Add(unhurriedDelay)
 	if hurried {
-		at = u.linger.until(int64(u.seen-u.fenced), u.lastSeen)
+		at = u.linger.until(int64(u.seen-u.fenced), u.lastSeen, u.link.Ordered() > u.seen)
 	}
 	return latest(at, u.lastRollup.Add(u.options.MinRollupInterval))
 }
@@ -221,11 +221,12 @@ func (u *uploader) writeRollup(ctx context.Context, lingers bool) error {
 
 	// Count those who missed this rollup before its own writers can come back.
 	synced, _ := u.link.Synced()
+	missed := int64(u.link.Ordered() - head.LSN)
 	u.link.Fenced(head)
 	now := time.Now()
 	u.fenced, u.seen, u.firstSeen, u.lastSeen = head.LSN, max(synced.LSN, head.LSN), u.lastRollup, now
 	if lingers {
-		u.linger.putDone(now, now.Sub(u.lastRollup), commits, int64(u.seen-u.fenced))
+		u.linger.putDone(now, now.Sub(u.lastRollup), commits, missed)
 	}
 	u.scheduleJobs()
 	return nil

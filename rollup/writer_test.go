@@ -66,12 +66,21 @@ func TestLingeringStopsWhereItBringsNobody(t *testing.T) {
 	now, waits := time.Unix(1, 0), 0
 	for range 1000 {
 		l.putDone(now, putTime, 20, 20)
-		if l.until(20, now).After(now) {
+		if l.until(20, now, false).After(now) {
 			waits++
 		}
 		l.started(22)
 	}
-	require.Less(t, waits, 30)
+	require.Less(t, waits, 70)
+}
+
+func TestLingeringOutlastsASlowSyncButNotThePut(t *testing.T) {
+	var l linger
+	now := time.Unix(1, 0)
+	l.putDone(now, putTime, 512, 0)
+	require.Equal(t, putTime/quietShare, l.until(1, now, false).Sub(now))
+	require.Equal(t, putTime/lingerShare, l.until(1, now, true).Sub(now))
+	require.Zero(t, l.until(512, now, true))
 }
 
 func TestUploadPaceFollowsDurabilityAndInterval(t *testing.T) {

@@ -138,6 +138,9 @@ func (l *Link) Commits(from LSN) *CommitReader { return l.v.newCommitReader(from
 // Synced returns the last synced commit, and a channel that is closed when there is another.
 func (l *Link) Synced() (record.Head, <-chan struct{}) { return l.v.synced.watch() }
 
+// Ordered returns the last commit that has its LSN. It may not be synced yet.
+func (l *Link) Ordered() LSN { return l.v.ordered() }
+
 // Wanted returns the last commit whose fence a caller or an intent waits for,
 // and a channel that is closed when there is a later one. It may not be synced yet.
 func (l *Link) Wanted() (LSN, <-chan struct{}) {
