@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/graftbox/graftbox"
+	"github.com/graftbox/graftbox/bus"
 	"github.com/graftbox/graftbox/volume"
 	"github.com/graftbox/graftbox/worker"
 )
@@ -65,6 +66,9 @@ order is there and got its job. With no flags it needs no server.`,
 			if err := checkUnused(ctx, opts); err != nil {
 				return err
 			}
+			if err := checkBusIsUp(ctx, opts.Bus); err != nil {
+				return err
+			}
 			if opts.Dir == "" {
 				scratch, err := os.MkdirTemp("", "graftbox-demo-")
 				if err != nil {
@@ -98,6 +102,21 @@ func checkUnused(ctx context.Context, opts graftbox.Options) error {
 		return fmt.Errorf("%s holds a volume, and the demo makes one of its own: choose a new prefix", summary.Remote)
 	case !errors.Is(err, volume.ErrNoVolume):
 		return err
+	}
+	return nil
+}
+
+// checkBusIsUp fails at once, where a volume would patiently wait for its bus.
+func checkBusIsUp(ctx context.Context, url string) error {
+	b, err := bus.Open(url)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	consumer := b.Join(bus.Membership{Queue: demoQueue, Name: "demo"})
+	defer consumer.Close()
+	if _, err := consumer.Backlog(ctx); err != nil {
+		return fmt.Errorf("the bus does not answer: %w; start Valkey, or leave out --bus", err)
 	}
 	return nil
 }
