@@ -123,10 +123,18 @@ func newClient(options *redis.Options) *redis.Client {
 	return redis.NewClient(options)
 }
 
-// newBlockingClient returns a client with one connection to the same server as node.
-func newBlockingClient(node *redis.Options) *redis.Client {
+// newBlockingClient returns a client with one connection to the same server as
+// node. That is cut when line ends: closing a client in use can make it log.
+func newBlockingClient(line context.Context, node *redis.Options) *redis.Client {
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := node.Dialer(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return closedWith(line, conn), nil
+	}
 	return newClient(&redis.Options{
-		Addr: node.Addr, Dialer: node.Dialer, DB: node.DB, ClientName: node.ClientName,
+		Addr: node.Addr, Dialer: dial, DB: node.DB, ClientName: node.ClientName,
 		Username: node.Username, Password: node.Password,
 		ReadTimeout: readBlock + max(node.ReadTimeout, time.Second), WriteTimeout: node.WriteTimeout,
 		PoolSize: 1, ReadBufferSize: 16 << 10, WriteBufferSize: 1 << 10,
@@ -173,6 +181,21 @@ func quietly(dial dialFunc) dialFunc {
 		}
 		return conn, nil
 	}
+}
+
+// closedWith returns conn, and closes it when ctx ends.
+func closedWith(ctx context.Context, conn net.Conn) net.Conn {
+	return boundConn{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
+}
+
+type boundConn struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c boundConn) Close() error {
+	c.unbind()
+	return c.Conn.Close()
 }
 
 type failedConn struct{ err error }

@@ -115,18 +115,7 @@ func (s *sentinel) dial(ctx context.Context, network, _ string) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	return primaryConn{conn, context.AfterFunc(reign, func() { _ = conn.Close() })}, nil
-}
-
-// primaryConn is closed when its server is deposed.
-type primaryConn struct {
-	net.Conn
-	forget func() bool
-}
-
-func (c primaryConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
+	return closedWith(reign, conn), nil
 }
 
 func (s *sentinel) close() {

@@ -25,7 +25,8 @@ type valkeyConsumer struct {
 	stopNotify func()
 
 	// Only Read uses these.
-	blocking *redis.Client      // its own connection, so that closing it ends a wait
+	blocking *redis.Client // its own connection, so that cutting it ends a wait
+	cut      context.CancelFunc
 	cursors  map[branded.ID]LSN // the readable lanes, and how far each is delivered
 	surveyed time.Time          // when cursors was made; zero if it is out of date
 	ready    []branded.ID       // lanes whose turn is still to come in this round

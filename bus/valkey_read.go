@@ -134,11 +134,16 @@ func (c *valkeyConsumer) block(ctx context.Context, args ...any) (any, error) {
 		if err != nil {
 			return nil, c.bus.explain(err)
 		}
-		c.blocking = newBlockingClient(node.Options())
+		line, cut := context.WithCancel(context.Background())
+		c.blocking, c.cut = newBlockingClient(line, node.Options()), cut
 	}
-	client := c.blocking
-	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
-	reply, err := client.Do(ctx, args...).Result()
+	stop := context.AfterFunc(ctx, c.cut)
+	defer func() {
+		if !stop() {
+			c.hangUp()
+		}
+	}()
+	reply, err := c.blocking.Do(ctx, args...).Result()
 	if err == nil || errors.Is(err, redis.Nil) {
 		c.pause = 0
 		return reply, nil
@@ -151,7 +156,8 @@ func (c *valkeyConsumer) block(ctx context.Context, args ...any) (any, error) {
 
 func (c *valkeyConsumer) hangUp() {
 	if c.blocking != nil {
-		_ = c.blocking.Close() // it may be closed already
+		_ = c.blocking.Close() // its connection may be cut already
+		c.cut()
 		c.blocking = nil
 	}
 }

@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// collectGap is how long reports gather before they are settled in one commit.
+	// Reports gather for collectGap before they are settled in one commit. While
+	// they keep trickling in that doubles, up to trickleGap, so that a steady queue
+	// does not cost a sync and a PUT for every few jobs.
 	collectGap = 5 * time.Millisecond
+	trickleGap = 200 * time.Millisecond
 	// idleAudit is how often a lane with nothing to do is checked, in case the bus
 	// has gone back to a state that holds settled entries.
 	idleAudit = time.Minute
@@ -53,6 +56,8 @@ type lane struct {
 
 	activeAt  time.Time // when a job last moved
 	collectAt time.Time
+	settledAt time.Time     // when the last settlement began
+	trickle   time.Duration // the gap that follows it
 	sweptAt   time.Time
 	retryAt   time.Time
 	retries   *backoff.ExponentialBackOff
@@ -203,7 +208,7 @@ func (l *lane) detach() { l.attached, l.stocked, l.collectAt = false, false, tim
 // collectSoon notes that a job has moved, so that a report may follow.
 func (l *lane) collectSoon(now time.Time) {
 	l.activeAt = now
-	if soon := now.Add(collectGap); soon.Before(l.collectAt) {
+	if soon := now.Add(l.gap(now)); soon.Before(l.collectAt) {
 		l.collectAt = soon
 	}
 }
@@ -218,7 +223,16 @@ func (l *lane) collectInterval(status volume.QueueStatus, now time.Time) time.Du
 	if !l.unworked {
 		quiet /= 4
 	}
-	return min(max(quiet, collectGap), l.AuditInterval)
+	return min(max(quiet, l.gap(now)), l.AuditInterval)
+}
+
+// gap is how long reports may gather now. It is short after a pause, and whenever
+// the window is filling up.
+func (l *lane) gap(now time.Time) time.Duration {
+	if room, _ := l.window.room(l.Window/4, l.WindowBytes/4); room == 0 || now.Sub(l.settledAt) > 2*trickleGap {
+		return collectGap
+	}
+	return min(l.trickle, l.AuditInterval)
 }
 
 // exclusively runs one exchange with the bus outside the lane's own rhythm.

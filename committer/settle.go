@@ -70,14 +70,14 @@ func (l *lane) collect(ctx context.Context, sweep bool) error {
 			}
 		}
 	}
-	l.startSettlement(state, swept)
+	if state.Batches > 0 || len(swept) > 0 || len(l.covered) > 0 {
+		l.trickle, l.settledAt = min(2*l.gap(now), trickleGap), now
+		l.startSettlement(state, swept)
+	}
 	return nil
 }
 
 func (l *lane) startSettlement(state bus.State, swept []volume.LSN) {
-	if state.Batches == 0 && len(swept) == 0 && len(l.covered) == 0 {
-		return
-	}
 	s := &settlement{batches: state.Batches, swept: swept, done: make(chan struct{})}
 	s.settlements, l.covered = slices.Grow(l.covered, len(state.Reports)), nil
 	for _, report := range state.Reports {

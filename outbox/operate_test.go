@@ -140,6 +140,20 @@ func TestNoTimerLiesBetweenACommitAndAWaitingWorker(t *testing.T) {
 	})
 }
 
+func TestASteadyTrickleIsSettledInFewCommits(t *testing.T) {
+	inBubble(t, outbox.Options{}, func(t *testing.T, x *box) {
+		x.work(succeed)
+		before := x.vol.Head()
+		for range 1000 {
+			x.recordEvents(1)
+			pass(10 * time.Millisecond)
+		}
+		pass(time.Second)
+		require.Zero(t, x.stats().Ready)
+		require.Less(t, int(x.vol.Head()-before)-1000, 60)
+	})
+}
+
 func TestJobsThatBackOffDoNotUseUpTheWindow(t *testing.T) {
 	inBubble(t, outbox.Options{Window: 8}, func(t *testing.T, x *box) {
 		x.recordEvents(100)

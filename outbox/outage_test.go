@@ -130,7 +130,7 @@ func TestAnOutageOfTheBucketUsesNoAttempt(t *testing.T) {
 		require.Zero(t, monitor.Stats().Done, "nothing is reported before it is fenced")
 		store.SetRule(nil)
 		pass(2 * time.Minute)
-		require.Equal(t, 40, x.counter(0))
+		require.Equal(t, 40, x.counter(0), "%+v %+v %v", x.stats(), monitor.Stats(), x.vol.Health())
 		require.Zero(t, x.stats().Dead+x.stats().Ready)
 	})
 }
