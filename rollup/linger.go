@@ -8,7 +8,11 @@ const (
 	quietShare  = 5 // a pause this long means that nobody else is coming
 )
 
-const maxLingerSkips = 16
+const (
+	maxLingerSkips = 16
+	// A PUT that took longer was held up by an outage or by its size.
+	maxPutTime = 200 * time.Millisecond
+)
 
 // linger decides how long a rollup waits for company.
 //
@@ -28,7 +32,7 @@ type linger struct {
 // putDone records a PUT that released some commits and left others waiting.
 func (l *linger) putDone(now time.Time, took time.Duration, released, waiting int64) {
 	// An outage must not stretch the waits that follow it.
-	if l.putTime == 0 || took < l.putTime {
+	if took = min(took, maxPutTime); l.putTime == 0 || took < l.putTime {
 		l.putTime = took
 	} else {
 		l.putTime += min(took-l.putTime, l.putTime) / 8

@@ -83,6 +83,13 @@ func TestLingeringOutlastsASlowSyncButNotThePut(t *testing.T) {
 	require.Zero(t, l.until(512, now, true))
 }
 
+func TestOutageDuringTheFirstRollupDoesNotStretchTheNextWait(t *testing.T) {
+	var l linger
+	now := time.Unix(1, 0)
+	l.putDone(now, 10*time.Minute, 5, 0)
+	require.LessOrEqual(t, l.until(1, now, true).Sub(now), 100*time.Millisecond)
+}
+
 func TestUploadPaceFollowsDurabilityAndInterval(t *testing.T) {
 	simulate(t, func(w *world) {
 		a := w.node().local().open(Options{})
