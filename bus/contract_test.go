@@ -58,6 +58,8 @@ func loseKey(t *testing.T, client redis.UniversalClient) func(bus.Lane, busfault
 			command = []any{"DEL", key("lane")}
 		case busfault.Group:
 			command = []any{"XGROUP", "DESTROY", key("lane"), "workers"}
+		case busfault.Consumers:
+			command = []any{"XGROUP", "DELCONSUMER", key("lane"), "workers", "a"}
 		case busfault.Listing:
 			command = []any{"DEL", "gb:{" + lane.Queue + "}:lanes"}
 		}
@@ -91,6 +93,7 @@ func runContract(t *testing.T, b bus.Bus, lose func(bus.Lane, busfault.Part)) {
 		"released entries cost no attempt":          releaseIsFree,
 		"lanes take turns within the limit":         lanesTakeTurns,
 		"one name runs in order across consumers":   namesRunInOrder,
+		"a lost entry in a line is damage":          lostEntryInLineIsDamage,
 		"trimmed entries leave their line":          trimmedEntriesLeaveTheirLine,
 		"a waiting read ends with entry or context": readWakes,
 		"a batch may exceed what Lua unpacks":       largeBatch,

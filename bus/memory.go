@@ -87,6 +87,9 @@ func (m *memory) Inspect(ctx context.Context, lane Lane, stamp Stamp) (state Sta
 		if held := len(l.dueAt) - l.timed.Len(); held > 0 && held >= len(l.lineOf) {
 			return fmt.Errorf("%w: entries wait for a turn that will not come", ErrLaneDamaged)
 		}
+		if len(l.lineOf) > len(l.pending)+len(l.dueAt) {
+			return fmt.Errorf("%w: a lost entry holds its place in a line", ErrLaneDamaged)
+		}
 		now := time.Now()
 		state = State{
 			Top: l.top, Delivered: l.delivered, Length: len(l.entries), Pending: len(l.pending),

@@ -14,6 +14,8 @@ local in_line = redis.call('ZCARD', l.order) / 2
 if held > 0 and held >= in_line then return {'damaged', 'entries wait for a turn that will not come'} end
 
 local pending, quiet = field(info, 'pending'), nil
+-- An entry is in line only while it is pending or delayed. Any other would never leave.
+if in_line > pending + redis.call('ZCARD', l.delayed) then return {'damaged', 'a lost entry holds its place in a line'} end
 if pending > 0 then
   for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', l.stream, GROUP)) do
     if field(consumer, 'pending') > 0 then quiet = math.min(quiet or math.huge, field(consumer, 'idle')) end
