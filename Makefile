@@ -46,12 +46,12 @@ fuzz:
 	@for package in $$(go list ./...); do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
-			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit 1; \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$package || exit 1; \
 		done; \
 	done
 
 bench: servers
-	$(call provide,peers,$(TOOLS)/peers/bin/postgres $(TOOLS)/peers/bin/litestream,postgresql litestream,Those peers are SKIPPED.)
+	$(call provide,peers,postgres,postgresql,River is SKIPPED.)
 	cd bench && go run . $(ARGS)
 
 dist:

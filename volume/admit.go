@@ -113,10 +113,14 @@ func (v *Volume) checkDisk(d *draft) error {
 		reserve /= 2
 	}
 	if d.grows && v.freeBytes-int64(d.weight) < reserve {
-		return fmt.Errorf("%w: %s has %s free, and commits leave a reserve of %s; free some space",
-			ErrDiskFull, v.cfg.Dir, humanize.IBytes(uint64(max(v.freeBytes, 0))), humanize.IBytes(uint64(reserve)))
+		return v.diskFull(v.freeBytes, reserve)
 	}
 	return nil
+}
+
+func (v *Volume) diskFull(free, reserve int64) error {
+	return fmt.Errorf("%w: %s has %s free, and writes leave a reserve of %s; free some space",
+		ErrDiskFull, v.cfg.Dir, humanize.IBytes(uint64(max(free, 0))), humanize.IBytes(uint64(reserve)))
 }
 
 func (v *Volume) diskFree() int64 {

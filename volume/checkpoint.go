@@ -196,23 +196,28 @@ func (v *Volume) tidy(keepSpares bool) (unfinished bool, err error) {
 	v.storeMu.Lock()
 	defer v.storeMu.Unlock()
 	saved := v.store.Newest().Head.LSN
-	trimTo := min(saved, v.fenced.lsn())
-	v.mu.Lock()
-	for follower := range v.followers {
-		if lsn := follower.position(); v.log.BytesAfter(lsn) < followerCheckpoints*v.cfg.CheckpointBytes {
-			trimTo = min(trimTo, lsn)
-		}
-	}
-	v.mu.Unlock()
-	var spareBytes int64
-	if keepSpares {
-		spareBytes = spareCheckpoints * v.cfg.CheckpointBytes
-	}
-	if err = v.log.Trim(trimTo, spareBytes); err == nil {
+	trimmedTo, err := v.trimLog(min(saved, v.fenced.lsn()), keepSpares)
+	if err == nil {
 		unfinished, err = v.store.Collect()
 	}
 	if err != nil {
 		v.failDisk(err)
 	}
-	return unfinished || trimTo < saved, err
+	return unfinished || trimmedTo < saved, err
+}
+
+// trimLog trims up to lsn, or to a subscriber that is not too far behind.
+func (v *Volume) trimLog(lsn LSN, keepSpares bool) (LSN, error) {
+	v.trimMu.Lock()
+	defer v.trimMu.Unlock()
+	for follower := range v.followers {
+		if at := follower.position(); v.log.BytesAfter(at) < followerCheckpoints*v.cfg.CheckpointBytes {
+			lsn = min(lsn, at)
+		}
+	}
+	var spareBytes int64
+	if keepSpares {
+		spareBytes = spareCheckpoints * v.cfg.CheckpointBytes
+	}
+	return lsn, v.log.Trim(lsn, spareBytes)
 }

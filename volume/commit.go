@@ -75,7 +75,8 @@ func (v *Volume) draftChange(ctx context.Context, d *draft, change *Change) erro
 	return nil
 }
 
-// Pending is a commit that is ordered and not yet known to be acknowledged.
+// Pending is a commit that is ordered and not yet known to be acknowledged. The
+// zero Pending stands for no commit, and waits for nothing.
 type Pending struct {
 	v       *Volume
 	group   *group // nil if nothing was written, and only reads are waited for

@@ -144,13 +144,20 @@ func (v *Volume) lead(g *group) {
 		v.writers += v.open.commits
 	}
 	if g.err == nil {
-		v.synced.raise(g.head)
-		if !v.replicates() {
-			v.announce(g.head.LSN)
-		}
+		v.advanceSynced(g.head)
 	}
 	v.mu.Unlock()
 	close(g.done)
+}
+
+func (v *Volume) advanceSynced(head record.Head) {
+	if v.replicates() && v.fenced.lsn() == v.synced.lsn() {
+		v.unfenced.restartClock() // a slow disk is not the bucket's doing
+	}
+	v.synced.raise(head)
+	if !v.replicates() {
+		v.announce(head.LSN)
+	}
 }
 
 // gather lets the writers that the last sync released run first, for as long as

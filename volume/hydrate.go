@@ -37,7 +37,7 @@ func (v *Volume) Hydrate(ctx context.Context) error {
 	return v.await(ctx, v.hydration.done)
 }
 
-// hydrate keeps at it through outages. Pages that are gone or damaged stop the volume.
+// hydrate keeps at it through outages and a full disk. Pages that are gone or damaged stop the volume.
 func (v *Volume) hydrate(ctx context.Context) {
 	if v.await(ctx, v.hydration.wanted) != nil {
 		return
@@ -65,6 +65,9 @@ func (v *Volume) copyBase(ctx context.Context) error {
 	save := func(last PageIdx) error {
 		v.storeMu.Lock()
 		defer v.storeMu.Unlock()
+		if free := v.diskFree(); free < v.cfg.reserveBytes {
+			return v.diskFull(free, v.cfg.reserveBytes)
+		}
 		err := v.writeStore(func(b *store.Batch) { b.Hydrate(pages, last) }, nil)
 		clear(pages)
 		pages, bytes = pages[:0], 0

@@ -38,14 +38,14 @@ type Commit struct {
 // log reaches gets [ErrExpired]. The sequence ends after any error.
 func (v *Volume) Subscribe(ctx context.Context, from LSN) iter.Seq2[Commit, error] {
 	return func(yield func(Commit, error) bool) {
+		v.trimMu.Lock()
 		reader := v.newCommitReader(cmp.Or(from, v.log.Extent().First))
-		defer reader.Close()
-		v.mu.Lock()
 		v.followers[reader] = struct{}{}
-		v.mu.Unlock()
+		v.trimMu.Unlock()
+		defer reader.Close()
 		defer func() {
-			v.mu.Lock()
-			defer v.mu.Unlock()
+			v.trimMu.Lock()
+			defer v.trimMu.Unlock()
 			delete(v.followers, reader)
 		}()
 		if err := v.follow(ctx, reader, yield); err != nil {

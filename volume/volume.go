@@ -51,7 +51,10 @@ type Volume struct {
 	freeBytes int64
 	// frozenOnce is closed when the active memtable is next frozen.
 	frozenOnce chan struct{}
-	followers  map[*CommitReader]struct{}
+
+	// trimMu keeps a trim from passing a subscriber that is just starting.
+	trimMu    pace.Mutex
+	followers map[*CommitReader]struct{}
 
 	// layersMu is held, with mu, to change the layers or the active memtable. Either is enough to read them.
 	layersMu sync.RWMutex
