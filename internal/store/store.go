@@ -187,6 +187,10 @@ func (s *Store) inUse(v *Version) bool {
 // Collect frees the versions that nobody retains, and the body files that only
 // they used. It reports whether an old version is still retained.
 func (s *Store) Collect() (retained bool, err error) {
+	// Pebble retries a flush, so a batch that failed may land yet, and need its body file.
+	if s.failed.Err() != nil {
+		return false, s.err()
+	}
 	err = s.guard(func() error {
 		return s.use(func() error {
 			var kept, freed []*Version
