@@ -76,6 +76,9 @@ func (w *world) settle(ctx context.Context) (*process, error) {
 		return nil, err
 	}
 	b := p.box.Load()
+	if b.tellers.Load() > 0 {
+		return nil, fmt.Errorf("a teller of %s is still waiting", p.name)
+	}
 	for _, queue := range queues {
 		if b.vol.Queue(queue).Paused {
 			return nil, errors.Join(fmt.Errorf("%s was paused", queue), b.outbox.Resume(ctx, queue))
@@ -145,7 +148,7 @@ func (w *world) checkReplicas(ctx context.Context, final books) (err error) {
 			if errors.Is(auditErr, volume.ErrExpired) {
 				p.stop() // clean-up has taken pages that it had not fetched
 			} else if auditErr == nil && b.digest != final.digest {
-				p.failf("its pages at LSN %d are not the writer's", b.lsn)
+				p.failf("its pages at LSN %d are not the writer's at %d", b.lsn, final.lsn)
 			}
 			err = errors.Join(err, auditErr)
 		}

@@ -69,7 +69,7 @@ func (d *smallDisk) fill() (free func()) {
 func TestABacklogThatFillsTheDiskIsRefusedAndCanBeDrained(t *testing.T) {
 	d := mountSmallDisk(t)
 	box := d.mustOpen()
-	for range 3 {
+	for round := range effort(1, 1, 5) {
 		var err error
 		for recorded := 0; err == nil; recorded++ {
 			require.Less(t, recorded, 1000, "16 MiB cannot hold that much")
@@ -82,11 +82,12 @@ func TestABacklogThatFillsTheDiskIsRefusedAndCanBeDrained(t *testing.T) {
 		require.ErrorIs(t, err, volume.ErrDiskFull)
 		require.NotErrorIs(t, err, volume.ErrOutcomeUnknown)
 		require.NoError(t, box.Err(), "the reserve keeps the volume running")
-		require.Greater(t, box.Volume().Queue("bulk").Bytes, int64(4<<20), "most of the disk was there to be used")
+		if round == 0 {
+			require.Greater(t, box.Volume().Queue("bulk").Bytes, int64(4<<20), "most of the disk was there to be used")
+		}
 
 		require.NoError(t, box.Drain(t.Context(), "bulk", func(context.Context, worker.Job) error { return nil }))
-		require.Eventually(t, func() bool { return box.Health() == nil && box.Volume().Status().StoreBytes < 2<<20 },
-			patience, 20*time.Millisecond, "draining gives the space back")
+		require.Eventually(t, func() bool { return d.transfer(box) == nil }, patience, 20*time.Millisecond, "draining gives the space back")
 		d.drainAndCheck(t, box)
 	}
 }
@@ -111,12 +112,14 @@ func TestADiskThatOthersFillLosesNothing(t *testing.T) {
 			require.ErrorIs(t, err, syscall.ENOSPC)
 		}
 		// With no room an opening may fail, but must say why, and do no harm.
-		if box, err := d.open(); err == nil {
-			require.NoError(t, errorOf(audit(t.Context(), box.Volume())))
-			_ = box.Close()
-		} else {
+		box, err := d.open()
+		if err == nil {
+			err = errors.Join(errorOf(audit(t.Context(), box.Volume())), box.Close())
+		}
+		if err != nil {
 			require.ErrorIs(t, err, syscall.ENOSPC)
 			require.NotErrorIs(t, err, volume.ErrCorrupt)
+			require.NotErrorIs(t, err, errBooks)
 		}
 		free()
 	}

@@ -102,6 +102,7 @@ type box struct {
 	outbox *outbox.Outbox
 
 	stopWork context.CancelFunc
+	tellers  atomic.Int32 // that may yet commit
 }
 
 // start runs a process on a machine that has none. prepare may arm its fuses.
@@ -328,8 +329,10 @@ func (p *process) serve(ctx context.Context, b *box, work *sync.WaitGroup) {
 	}
 	// A deposed writer that nobody calls does not learn of it from a commit.
 	idleFrom := time.Now().Add(p.dice.upTo(4 * chaosTime))
+	b.tellers.Store(tellers)
 	for range tellers {
 		work.Go(func() {
+			defer b.tellers.Add(-1)
 			for pace.Sleep(ctx, p.dice.upTo(p.w.thinkTime)) && !p.w.calm.Load() && time.Now().Before(idleFrom) {
 				_ = p.transfer(ctx, b.vol) // the witness has the outcome
 			}

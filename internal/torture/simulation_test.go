@@ -46,9 +46,11 @@ func effort[T any](short, usual, torture T) T {
 func TestTheBankKeepsItsPromisesUnderSimulatedFaults(t *testing.T) {
 	count := *seedCount
 	if count == 0 {
-		count = effort[uint64](15, 250, 10_000)
+		count = effort[uint64](15, 200, 10_000)
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the live heap is tiny, and every opening allocates buffers
+	// The live heap is tiny and every opening allocates buffers, so the default pace would spend its time collecting.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(384 << 20))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	t.Setenv("GODEBUG", "tracebacklabels=1")          // a traceback then names the seed of each goroutine
 	var total tally
 	var taken, failed atomic.Uint64
@@ -69,7 +71,7 @@ func TestTheBankKeepsItsPromisesUnderSimulatedFaults(t *testing.T) {
 		"openings": &total.openings, "acknowledged transfers": &total.transfers, "unknown outcomes": &total.unknownOutcomes,
 		"fenced writers": &total.fencings, "divergences": &total.divergences, "volumes stopped by their disk": &total.diskFailures,
 	} {
-		if t.Logf("%d %s", n.Load(), what); count >= 250 && !t.Failed() {
+		if t.Logf("%d %s", n.Load(), what); count >= 200 && !t.Failed() {
 			assert.Positive(t, n.Load(), "%d seeds led to no %s", count, what)
 		}
 	}

@@ -81,7 +81,7 @@ func (o branchOrders) run() error {
 	}
 	for teller := range transferID(tellers) {
 		work.Go(func() (err error) {
-			for id := o.FirstTransfer + teller; err == nil && pace.Sleep(ctx, rand.N(20*time.Millisecond)); id += tellers {
+			for id := o.FirstTransfer + teller; err == nil && pace.Sleep(ctx, rand.N(10*time.Millisecond)); id += tellers {
 				err = o.transfer(ctx, box.Volume(), id)
 			}
 			return err

@@ -230,7 +230,7 @@ func TestTheBankSurvivesKillsOfRealProcesses(t *testing.T) {
 	s.minio.Setenv(t)
 	s.dirs = [2]string{filepath.Join(t.TempDir(), "a"), filepath.Join(t.TempDir(), "b")}
 	s.orders = branchOrders{Remote: s.minio.RemoteURL("bank"), Bus: s.valkey.URL}
-	for s.kills < effort(3, 10, 500) {
+	for s.kills < effort(3, 10, 500) || len(s.kept) == 0 {
 		if s.round(); s.dice.chance(0.15) {
 			s.failOver()
 		}
