@@ -119,7 +119,7 @@ func (b books) checkSettled(mailed func(transferID) bool) error {
 func unsettled(vol *volume.Volume) (jobs int64) {
 	for _, queue := range queues {
 		status := vol.Queue(queue)
-		jobs += int64(status.Ready) + int64(status.Scheduled)
+		jobs += status.Ready + status.Scheduled
 	}
 	return jobs
 }

@@ -51,7 +51,7 @@ func TestTheBankKeepsItsPromisesUnderSimulatedFaults(t *testing.T) {
 	// The live heap is tiny and every opening allocates buffers, so the default pace would spend its time collecting.
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(384 << 20))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	t.Setenv("GODEBUG", "tracebacklabels=1")          // a traceback then names the seed of each goroutine
+	t.Setenv("GODEBUG", "tracebacklabels=1") // a traceback then names the seed of each goroutine
 	var total tally
 	var taken, failed atomic.Uint64
 	var runners sync.WaitGroup
