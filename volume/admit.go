@@ -83,8 +83,9 @@ func (v *Volume) bucketObstacle() (wait func(context.Context) error, err error) 
 
 // memoryObstacle holds writers back while the log or the checkpoints catch up.
 func (v *Volume) memoryObstacle() (wait func(context.Context) error) {
-	if g := v.open; g != nil && len(*g.frame) >= maxGroupBytes {
-		return func(ctx context.Context) error { return v.finish(ctx, g) }
+	if len(v.frame) >= maxGroupBytes {
+		head := v.head.LSN
+		return func(ctx context.Context) error { return v.sync(ctx, head) }
 	}
 	if v.layers.active.bytes >= v.cfg.CheckpointBytes+v.cfg.CheckpointBytes/4 {
 		frozen := v.frozenOnce

@@ -150,6 +150,7 @@ func (v *Volume) saveCut(ctx context.Context) error {
 
 func (c *cut) write(b *store.Batch) {
 	b.Head = c.head
+	b.Cold = len(c.memtable.pages.newest) == 0 // intents that are still unsettled are a backlog
 	// Looking at three marks for each one written keeps the expired ones to a third.
 	b.SweepMarks(3*len(c.memtable.marks.newest)+256, c.head.Time)
 	c.memtable.marks.each(b.SetMark)

@@ -81,7 +81,7 @@ func (v *Volume) quiesce(ctx context.Context) (err error) {
 	}
 	v.mu.Unlock()
 	if last != nil {
-		err = v.finish(context.Background(), last)
+		err = v.finish(context.Background(), last, v.ordered())
 	}
 	if v.closing.shadowStarted {
 		err = errors.Join(err, v.cfg.Shadow.Stop(ctx))

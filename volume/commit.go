@@ -21,6 +21,10 @@ func (v *Volume) Commit(ctx context.Context, change Change) (Receipt, error) {
 	if err != nil {
 		return Receipt{}, err
 	}
+	// Wait would do this too, but each frame that a parked writer returns through is a cache miss.
+	if pending.group != nil && v.acked == v.synced && v.finish(ctx, pending.group, pending.receipt.LSN) == nil {
+		return pending.receipt, nil
+	}
 	return pending.Wait(ctx)
 }
 
@@ -100,7 +104,7 @@ func (p Pending) Wait(ctx context.Context) (Receipt, error) {
 func (p Pending) waitFor(ctx context.Context, stage *watermark) (Receipt, error) {
 	var err error
 	if p.group != nil && stage == p.v.synced {
-		err = p.v.finish(ctx, p.group)
+		err = p.v.finish(ctx, p.group, p.receipt.LSN)
 	} else {
 		err = p.v.reachInTime(ctx, stage, p.receipt.LSN)
 	}

@@ -2,9 +2,11 @@ package volume
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/graftbox/graftbox/commitlog"
 	"github.com/graftbox/graftbox/internal/disk"
@@ -14,27 +16,47 @@ import (
 const (
 	// maxGroupBytes is the size at which a group takes no more commits.
 	maxGroupBytes = 4 << 20
-	// A group with gatherCommits or gatherBytes is worth a sync of its own, and is written at once.
-	gatherCommits = 128
-	gatherBytes   = 512 << 10
+	// A group of maxQuorum commits or quorumBytes is worth a sync of its own, while the next fills.
+	maxQuorum   = 256
+	quorumBytes = 512 << 10
+	// patience is how many yields in a row may bring no commit before a group goes without its quorum.
+	patience = 48
+	// slowGroup is how late a waiting commit may notice that its context has ended.
+	slowGroup = 5 * time.Millisecond
 )
 
 // group is the commits that share one frame and one sync.
 //
-// At most one group is open and one is being written. The first goroutine to
-// wait for a group leads it: it lets the group before finish, then writes this
-// one itself. There is no timer, and a lone writer never changes goroutine.
+// At most one group is open and one is being written. Whoever leads a group
+// writes it in its own goroutine, so a lone writer never hands off, and no
+// write waits for a timer.
+//
+// Writers that each wait for their last commit would split into two groups that
+// take turns, and wait for two syncs each. So a group has a quorum: as many commits
+// as were waiting when the last sync ended. The commit that completes it leads.
+// In case none does, the group's first waiter is its scout, and leads once commits stop coming.
+//
+// Joining writes nothing here, so that waiters on other cores keep it in their caches.
 type group struct {
-	frame   *[]byte
-	time    int64 // of all its commits
-	commits int
-	head    record.Head // set when it is sealed
-	before  *group      // the one that was being written when this one opened
+	buffer *[]byte // from framePool; the volume's frame grows from it while the group is open
+	time   int64   // of all its commits
+	last   LSN     // set when it is sealed
+	// logFree is closed when the group before has ended. It is nil if that had, when this one opened.
+	logFree chan struct{}
 
-	led  atomic.Bool
-	done chan struct{}
-	err  error
+	scouted, led, timed, rousing latch
+
+	roused chan struct{} // closed when it ends or proves slow
+	done   chan struct{}
+	ended  atomic.Bool
+	err    error
 }
+
+// latch is set once.
+type latch struct{ atomic.Bool }
+
+// take reports whether the caller is the one who set it.
+func (l *latch) take() bool { return !l.Load() && l.CompareAndSwap(false, true) }
 
 var framePool = sync.Pool{New: func() any {
 	frame := disk.Blocks(64 << 10)
@@ -44,10 +66,12 @@ var framePool = sync.Pool{New: func() any {
 // join adds an ordered commit to the open group. The caller holds mu.
 func (v *Volume) join(d *record.Delta) *group {
 	g := v.openGroup()
-	before := len(*g.frame)
-	*g.frame = d.Append(*g.frame)
-	g.commits++
-	size := int64(len(*g.frame) - before)
+	before := len(v.frame)
+	v.frame = d.Append(v.frame)
+	if len(v.frame) >= quorumBytes && v.writing == nil {
+		v.quorum.Store(0)
+	}
+	size := int64(len(v.frame) - before)
 	v.freeBytes -= size
 	if v.replicates() {
 		v.unfenced.add(d.Head.LSN, size)
@@ -57,9 +81,11 @@ func (v *Volume) join(d *record.Delta) *group {
 
 func (v *Volume) openGroup() *group {
 	if v.open == nil {
-		frame := framePool.Get().(*[]byte)
-		*frame = (*frame)[:commitlog.HeaderBytes]
-		v.open = &group{frame: frame, time: v.clock(), before: v.writing, done: make(chan struct{})}
+		v.open = &group{buffer: framePool.Get().(*[]byte), time: v.clock(), roused: make(chan struct{}), done: make(chan struct{})}
+		if v.writing != nil {
+			v.open.logFree = make(chan struct{})
+		}
+		v.frame = (*v.open.buffer)[:commitlog.HeaderBytes]
 		v.charge(disk.BlockBytes)
 	}
 	return v.open
@@ -72,7 +98,7 @@ func (v *Volume) sync(ctx context.Context, lsn LSN) error {
 	}
 	v.mu.Lock()
 	g := v.open
-	if v.writing != nil && lsn <= v.writing.head.LSN {
+	if v.writing != nil && lsn <= v.writing.last {
 		g = v.writing
 	}
 	done := v.synced.lsn() >= lsn
@@ -83,71 +109,109 @@ func (v *Volume) sync(ctx context.Context, lsn LSN) error {
 	case g == nil: // its group failed
 		return v.Err()
 	}
-	return v.finish(ctx, g)
+	return v.finish(ctx, g, lsn)
 }
 
-// finish waits for a group, and leads it if nobody does yet.
-func (v *Volume) finish(ctx context.Context, g *group) error {
-	if g.led.Load() || !g.led.CompareAndSwap(false, true) {
-		if !g.wait(ctx) {
-			return contextError(ctx)
+// finish returns when the group of a commit has ended, and leads it if that falls to the caller.
+func (v *Volume) finish(ctx context.Context, g *group, lsn LSN) error {
+	leads := v.quorate(lsn)
+	if !leads && g.scouted.take() {
+		if err := v.scout(ctx, g); err != nil {
+			return err
 		}
+		leads = true
+	}
+	if leads && g.led.take() {
+		v.lead(g)
 		return g.err
 	}
-	if g.before != nil && !g.before.wait(ctx) {
-		go v.lead(g)
-		return contextError(ctx)
+	// Hundreds of writers wait here, often under one context, and a select costs each
+	// twice what a receive does. So they mind their contexts only once the group proves slow.
+	if ctx.Done() != nil && g.timed.take() {
+		defer time.AfterFunc(slowGroup, g.rouse).Stop()
 	}
-	v.lead(g)
+	if <-g.roused; !g.ended.Load() {
+		select {
+		case <-g.done:
+		case <-ctx.Done():
+			return contextError(ctx)
+		}
+	}
 	return g.err
 }
 
-// wait reports whether the group ended before ctx did.
-func (g *group) wait(ctx context.Context) bool {
-	cancelled := ctx.Done()
-	if cancelled == nil {
-		<-g.done // much cheaper than a select, and hundreds of writers wait here
-		return true
+// quorate reports whether the open group may be written once it has this commit.
+// It is false while another group is being written.
+func (v *Volume) quorate(lsn LSN) bool { return uint64(lsn) >= v.quorum.Load() }
+
+// scout returns once the log is free and the group has stopped growing, or has a
+// leader. If ctx ends first, it leaves the group to another goroutine.
+func (v *Volume) scout(ctx context.Context, g *group) error {
+	if g.logFree != nil {
+		select {
+		case <-g.logFree:
+		case <-ctx.Done():
+			go func() {
+				if <-g.logFree; g.led.take() {
+					v.lead(g)
+				}
+			}()
+			return contextError(ctx)
+		}
 	}
-	select {
-	case <-g.done:
-		return true
-	case <-cancelled:
-		return false
+	for seen, last := LSN(0), v.ordered(); last > seen && !v.quorate(last); seen, last = last, v.ordered() {
+		for range patience {
+			if runtime.Gosched(); g.led.Load() {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+func (g *group) rouse() {
+	if g.rousing.take() {
+		close(g.roused)
 	}
 }
 
+// lead seals the open group and writes it. The log must be free.
 func (v *Volume) lead(g *group) {
-	if g.before != nil {
-		<-g.before.done
-	}
 	v.mu.Lock()
-	v.gather(g)
-	g.head, g.before = v.head, nil
-	v.open, v.writing = nil, g
+	frame, head, before := v.frame, v.head, v.synced.lsn()
+	v.open, v.frame, v.writing, g.last = nil, nil, g, head.LSN
+	v.quorum.Store(math.MaxUint64)
 	v.mu.Unlock()
 
 	if g.err = v.Err(); g.err == nil {
-		if err := v.log.Append(*g.frame, g.head.LSN); err != nil {
+		if err := v.log.Append(frame, head.LSN); err != nil {
 			v.failDisk(err)
 			g.err = v.Err()
 		}
 	}
-	if cap(*g.frame) <= 2*maxGroupBytes {
-		framePool.Put(g.frame)
+	if *g.buffer = frame; cap(frame) <= 2*maxGroupBytes {
+		framePool.Put(g.buffer)
 	}
 
 	v.mu.Lock()
-	v.writing, g.frame = nil, nil
-	v.writers = g.commits
-	if v.open != nil {
-		v.writers += v.open.commits
-	}
 	if g.err == nil {
-		v.advanceSynced(g.head)
+		v.advanceSynced(head)
 	}
+	next, quorum := v.open, head.LSN+min(v.head.LSN-before, maxQuorum)
+	if len(v.frame) >= quorumBytes {
+		quorum = 0
+	}
+	v.writing, g.buffer = nil, nil
+	v.quorum.Store(uint64(quorum))
 	v.mu.Unlock()
+
+	g.ended.Store(true)
 	close(g.done)
+	g.rouse()
+	// The goroutine that is woken last runs first, and the disk should not wait for the others.
+	if next != nil {
+		close(next.logFree)
+	}
 }
 
 func (v *Volume) advanceSynced(head record.Head) {
@@ -157,17 +221,5 @@ func (v *Volume) advanceSynced(head record.Head) {
 	v.synced.raise(head)
 	if !v.replicates() {
 		v.announce(head.LSN)
-	}
-}
-
-// gather lets the writers that the last sync released run first, for as long as
-// they keep joining. Without it they would split into two groups that take
-// turns, and each would wait for two syncs. The caller holds mu.
-func (v *Volume) gather(g *group) {
-	for seen := 0; seen < g.commits && g.commits < min(v.writers, gatherCommits) && len(*g.frame) < gatherBytes; {
-		seen = g.commits
-		v.mu.Unlock()
-		runtime.Gosched()
-		v.mu.Lock()
 	}
 }

@@ -116,7 +116,7 @@ func (v *Volume) append(ctx context.Context, d *record.Delta) error {
 	v.apply(d)
 	v.minter.Raise(d.Head.Minted)
 	v.mu.Unlock()
-	return v.finish(context.Background(), g)
+	return v.finish(context.Background(), g, d.Head.LSN)
 }
 
 // awaitCheckpoint takes a checkpoint if one is due, which bounds the memory of what does not pass through admit.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/cpu"
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/commitlog"
@@ -41,7 +42,7 @@ type Volume struct {
 	closed   bool        // nor any of a replica's
 	open     *group      // takes new commits; nil until one comes
 	writing  *group      // on its way to the disk
-	writers  int         // how many commits were waiting when the last sync ended
+	frame    []byte      // the open group's
 	history  *occ.History
 	queues   queueTable
 	watchers []*Watcher
@@ -61,7 +62,9 @@ type Volume struct {
 	layers   layers
 
 	orderedLSN  atomic.Uint64
+	_           cpu.CacheLinePad // what follows is read by every commit, and seldom written
 	orderedTime atomic.Int64
+	quorum      atomic.Uint64 // the LSN with which the open group is written; changed under mu
 	// fenced and acked point to synced where nothing more is waited for.
 	synced, fenced, acked *watermark
 	wanted                watermark // the last commit whose fence somebody waits for

@@ -20,6 +20,9 @@ const maxInlineBytes = 512
 type Batch struct {
 	// State is what the new version will say. It starts as a copy of the last.
 	*State
+	// Cold says that its bodies will not be read soon. They then bypass the page
+	// cache, which is quicker and pushes nothing out of it.
+	Cold bool
 
 	prev    *Version
 	next    meta
@@ -80,6 +83,7 @@ func (b *Batch) SetPage(page record.Page) {
 // Hydrate fills in the Base's pages from b.Hydrated up to last, inclusive. A page
 // that was written or deleted here wins over the Base's.
 func (b *Batch) Hydrate(pages []record.Page, last record.PageIdx) {
+	b.Cold = true
 	fillBelow := func(idx record.PageIdx) {
 		for ; len(pages) > 0 && pages[0].Idx < idx; pages = pages[1:] {
 			b.setBody(pageKey(pages[0].Idx), pages[0].Data)
@@ -197,7 +201,7 @@ func (b *Batch) setBody(key, body []byte) {
 		if !exists || use.size >= s.opts.FileBytes {
 			b.next.lastFile, use = b.next.lastFile+1, fileUse{}
 		}
-		b.bodies, b.err = s.bodies.newWriter(b.next.lastFile, use.size)
+		b.bodies, b.err = s.bodies.newWriter(b.next.lastFile, use.size, b.Cold)
 	}
 	if b.err != nil {
 		return

@@ -109,11 +109,12 @@ func (v *Version) appendBody(dst []byte, p pointer) ([]byte, error) {
 
 const bodyBufferBytes = 1 << 20
 
-// bodyWriter appends one batch's bodies to one file.
+// bodyWriter appends one batch's bodies to one file, in whole blocks.
 type bodyWriter struct {
 	files  *bodyFiles
 	id     fileID
-	file   vfs.File
+	file   disk.BlockFile
+	cached vfs.File // the same file, if its writes stay in the page cache and need a sync
 	start  int64
 	offset int64 // of buffer in the file
 	buffer []byte
@@ -121,16 +122,23 @@ type bodyWriter struct {
 }
 
 // newWriter starts on a new block, so that it never rewrites one that is synced.
-func (b *bodyFiles) newWriter(id fileID, size int64) (*bodyWriter, error) {
-	if err := disk.MakeDir(b.fs, b.dir); err != nil {
-		return nil, err
-	}
-	f, err := disk.OpenForUpdate(b.fs, b.path(id))
+func (b *bodyFiles) newWriter(id fileID, size int64, cold bool) (*bodyWriter, error) {
+	err := disk.MakeDir(b.fs, b.dir)
 	if err != nil {
 		return nil, err
 	}
-	start := disk.RoundUp(size)
-	return &bodyWriter{files: b, id: id, file: f, start: start, offset: start}, nil
+	w := &bodyWriter{files: b, id: id, start: disk.RoundUp(size), offset: disk.RoundUp(size)}
+	if cold {
+		w.file, err = disk.OpenBlocks(b.fs, b.path(id), true)
+	} else {
+		w.cached, err = disk.OpenForUpdate(b.fs, b.path(id))
+		w.file = w.cached
+	}
+	if err != nil {
+		return nil, err
+	}
+	w.buffer = disk.Blocks(bodyBufferBytes)[:0:bodyBufferBytes]
+	return w, nil
 }
 
 func (w *bodyWriter) end() int64 { return w.offset + int64(len(w.buffer)) }
@@ -138,28 +146,35 @@ func (w *bodyWriter) end() int64 { return w.offset + int64(len(w.buffer)) }
 func (w *bodyWriter) add(key, body []byte) (pointer, error) {
 	p := pointer{file: w.id, offset: w.end(), length: int64(len(body)), sum: xxh3.Hash(body)}
 	w.keys = record.AppendBytes(w.keys, key)
-	if w.buffer = append(w.buffer, body...); len(w.buffer) < bodyBufferBytes {
-		return p, nil
+	for len(body) > 0 {
+		n := min(len(body), cap(w.buffer)-len(w.buffer))
+		if w.buffer, body = append(w.buffer, body[:n]...), body[n:]; len(w.buffer) == cap(w.buffer) {
+			if err := w.flush(); err != nil {
+				return p, err
+			}
+		}
 	}
-	if err := w.flush(); err != nil {
-		return p, err
-	}
-	// Writing back as we go keeps the final sync from holding up the log's.
-	_, err := w.file.SyncTo(w.offset)
-	return p, err
+	return p, nil
 }
 
 func (w *bodyWriter) flush() error {
-	_, err := w.file.WriteAt(w.buffer, w.offset)
+	blocks := w.buffer[:disk.RoundUp(len(w.buffer))]
+	clear(blocks[len(w.buffer):])
+	_, err := w.file.WriteAt(blocks, w.offset)
 	w.offset, w.buffer = w.end(), w.buffer[:0]
+	if err == nil && w.cached != nil {
+		// Writing back as we go keeps the final sync from holding up the log's.
+		_, err = w.cached.SyncTo(w.offset)
+	}
 	return err
 }
 
 func (w *bodyWriter) sync() error {
-	if err := w.flush(); err != nil {
-		return err
+	err := w.flush()
+	if err == nil && w.cached != nil {
+		err = w.cached.Sync()
 	}
-	if err := w.file.Sync(); err != nil || w.start > 0 {
+	if err != nil || w.start > 0 {
 		return err
 	}
 	return disk.SyncDir(w.files.fs, w.files.dir)
