@@ -40,8 +40,21 @@ func (b *batch) release() {
 	batches.Put(b)
 }
 
+// sharedWindows is how many windows all the lanes that nobody works share, so
+// that backlogs in many queues wait in the volume and not in memory.
+const sharedWindows = 8
+
+// limits returns the size of the lane's window.
+func (l *lane) limits() (jobs int, bytes int64) {
+	shares := 1
+	if !l.inDemand {
+		shares += int(l.laneCount.Load()-1) / sharedWindows
+	}
+	return max(l.Window/shares, 1), max(l.WindowBytes/int64(shares), 1)
+}
+
 func (l *lane) room() int {
-	jobs, _ := l.window.room(l.Window, l.WindowBytes)
+	jobs, _ := l.window.room(l.limits())
 	return max(jobs-len(l.covered), 0)
 }
 
@@ -50,7 +63,7 @@ func (l *lane) fill(ctx context.Context, limit volume.LSN) (err error) {
 	b := batches.Get().(*batch)
 	defer b.release()
 	for more := true; more && l.room() > 0; {
-		_, bytes := l.window.room(l.Window, l.WindowBytes)
+		_, bytes := l.window.room(l.limits())
 		more, err = l.read(ctx, b, l.cursor, limit, min(l.room(), batchJobs), min(bytes, batchBytes))
 		if err != nil || len(b.entries) == 0 {
 			return err

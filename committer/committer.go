@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/graftbox/graftbox/bus"
@@ -61,6 +62,8 @@ type Committer struct {
 	stopping  chan struct{} // closed by Shutdown
 	running   sync.WaitGroup
 	scheduled pace.Bell // a queue has intents with a due time
+
+	laneCount atomic.Int32
 
 	mu         sync.Mutex
 	lanes      map[string]*lane
@@ -168,6 +171,7 @@ func (c *Committer) lane(queue string) (*lane, error) {
 	if l == nil {
 		l = newLane(c, queue)
 		c.lanes[queue] = l
+		c.laneCount.Add(1)
 		c.running.Go(l.run)
 	}
 	return l, nil

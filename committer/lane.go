@@ -52,6 +52,7 @@ type lane struct {
 	delivered volume.LSN // at the last look
 	stocked   bool       // at the last look, no worker was waiting for more
 	unworked  bool       // nor was one at work
+	inDemand  bool       // a worker or a caller has wanted its jobs
 	muted     bool
 
 	activeAt  time.Time // when a job last moved

@@ -55,6 +55,7 @@ func (l *lane) collect(ctx context.Context, sweep bool) error {
 	if moved {
 		l.activeAt = now
 	}
+	l.inDemand = l.inDemand || state.Delivered > 0
 	l.delivered, l.window.delayed = state.Delivered, state.Delayed
 	l.stocked = undelivered >= min(stockedJobs, l.Window) || undelivered > 0 && !moved
 	l.unworked = l.stocked && !moved && state.Pending == 0

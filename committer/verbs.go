@@ -56,6 +56,7 @@ func (l *lane) offer(ctx context.Context, lsn volume.LSN) (reached bool, err err
 			return false, err
 		}
 	}
+	l.inDemand = true
 	limit := noLimit // the intents of other callers share the batch
 	if l.Manual {
 		limit = lsn

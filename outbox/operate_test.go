@@ -172,6 +172,31 @@ func TestJobsThatBackOffDoNotUseUpTheWindow(t *testing.T) {
 	})
 }
 
+func TestBacklogsInManyUnworkedQueuesStayInTheVolume(t *testing.T) {
+	const window, queues = 100, 80
+	inBubble(t, outbox.Options{Window: window}, func(t *testing.T, x *box) {
+		intents := make([]volume.Intent, 2*window*queues)
+		for i := range intents {
+			intents[i].Queue = fmt.Sprint("q", i%queues)
+		}
+		x.record(intents[:queues]...)
+		pass(time.Second)
+		x.record(intents[queues:]...)
+		published := func() (n uint64) {
+			pass(time.Second)
+			stats, err := x.Stats(t.Context())
+			require.NoError(t, err)
+			for _, q := range stats {
+				n += q.Lane.Published
+			}
+			return n
+		}
+		require.EqualValues(t, 8*window, published())
+		require.NoError(t, x.Drain(t.Context(), "q0", succeed))
+		require.EqualValues(t, 8*window-window/10+2*window, published())
+	})
+}
+
 func TestTheWindowIsBoundedInBytes(t *testing.T) {
 	inBubble(t, outbox.Options{WindowBytes: 100 << 10}, func(t *testing.T, x *box) {
 		for range 50 {

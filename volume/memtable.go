@@ -14,8 +14,9 @@ import (
 // key is what names a page or a mark.
 type key interface{ PageIdx | string }
 
-// revisionOverheadBytes is the memory that a revision takes beyond its key and value.
-const revisionOverheadBytes = 112
+// revisionOverheadBytes is the memory that a revision takes beyond its key and
+// value: here, in the order that a scan builds, and in the checkpoint's batch.
+const revisionOverheadBytes = 320
 
 // memtable holds the pages and marks written since a checkpoint, in every revision.
 type memtable struct {
