@@ -2,6 +2,7 @@ package store
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,8 +19,9 @@ const (
 )
 
 // Cache holds Pebble's blocks, and in front of them the values of recently read
-// pages: a small page's bytes, or a large one's pointer. The bodies of large
-// pages are left to the operating system's cache. Stores may share one.
+// pages: a small page's bytes, or a large one's pointer. A large page's body
+// takes its pointer's place only where there is room to spare, so that reads of
+// more than fits do not churn it. Stores may share one.
 type Cache struct {
 	blocks     *pebble.Cache
 	shardBytes int64
@@ -41,12 +43,13 @@ type cacheKey struct {
 // cacheEntry is a page's value in every version from since to the newest.
 type cacheEntry struct {
 	raw   []byte
+	body  bool // raw is the page itself, not its Pebble value
 	since uint64
 }
 
 // NewCache returns a Cache that grows to about the given size.
 func NewCache(bytes int64) *Cache {
-	c := &Cache{blocks: pebble.NewCache(bytes / 2), shardBytes: bytes / 2 >> cacheShardBits}
+	c := &Cache{blocks: pebble.NewCache(bytes / 4), shardBytes: (bytes - bytes/4) >> cacheShardBits}
 	for i := range c.shards {
 		shard := &c.shards[i]
 		shard.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ cacheKey, e cacheEntry) { // fails only for a size below 1
@@ -74,13 +77,13 @@ type pageCache struct {
 	used   atomic.Bool
 }
 
-func (c *pageCache) get(idx record.PageIdx, generation uint64) ([]byte, bool) {
+func (c *pageCache) get(idx record.PageIdx, generation uint64) (cacheEntry, bool) {
 	key := cacheKey{c.owner, idx}
 	shard := c.shard(key)
 	shard.mu.Lock()
 	entry, ok := shard.lru.Get(key)
 	shard.mu.Unlock()
-	return entry.raw, ok && entry.since <= generation
+	return entry, ok && entry.since <= generation
 }
 
 func (c *pageCache) add(idx record.PageIdx, generation uint64, raw []byte) {
@@ -92,10 +95,25 @@ func (c *pageCache) add(idx record.PageIdx, generation uint64, raw []byte) {
 	if generation != c.newest.Load() || shard.lru.Contains(key) {
 		return
 	}
-	shard.lru.Add(key, cacheEntry{raw, generation})
+	shard.lru.Add(key, cacheEntry{raw: raw, since: generation})
 	shard.bytes += cacheEntryBytes + int64(len(raw))
 	for shard.bytes > c.shardBytes {
 		shard.lru.RemoveOldest()
+	}
+}
+
+// offerBody is given the body of a page whose pointer was just found in the cache.
+func (c *pageCache) offerBody(idx record.PageIdx, generation uint64, body []byte) {
+	key := cacheKey{c.owner, idx}
+	shard := c.shard(key)
+	shard.mu.Lock()
+	defer shard.mu.Unlock()
+	if generation != c.newest.Load() || shard.bytes+int64(len(body)) > c.shardBytes {
+		return
+	}
+	if entry, ok := shard.lru.Peek(key); ok {
+		shard.lru.Add(key, cacheEntry{raw: slices.Clone(body), body: true, since: entry.since})
+		shard.bytes += int64(len(body) - len(entry.raw))
 	}
 }
 

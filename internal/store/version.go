@@ -44,19 +44,25 @@ func (v *Version) AppendPage(dst []byte, idx record.PageIdx) ([]byte, Presence, 
 		return dst, Unknown, err
 	}
 	defer s.gate.RUnlock()
-	raw, cached := s.cache.get(idx, v.generation)
+	entry, cached := s.cache.get(idx, v.generation)
+	if cached && entry.body {
+		return append(dst, entry.raw...), Present, nil
+	}
 	if !cached {
 		var err error
-		if raw, err = v.get(pageKey(idx)); raw == nil {
+		if entry.raw, err = v.get(pageKey(idx)); entry.raw == nil {
 			return dst, Unknown, describe(err)
 		}
-		s.cache.add(idx, v.generation, raw)
+		s.cache.add(idx, v.generation, entry.raw)
 	}
-	dst, val, err := v.appendValue(dst, raw)
-	if val.kind == kindTombstone {
-		return dst, Deleted, err
+	page, val, err := v.appendValue(dst, entry.raw)
+	switch {
+	case val.kind == kindTombstone:
+		return page, Deleted, err
+	case val.kind == kindPointer && cached && err == nil:
+		s.cache.offerBody(idx, v.generation, page[len(dst):])
 	}
-	return dst, Present, err
+	return page, Present, err
 }
 
 // get returns a copy of a key's raw value, or nil.
