@@ -140,7 +140,7 @@ func (b *base) Scan(ctx context.Context, first, last record.PageIdx) iter.Seq2[r
 		if first > last {
 			return
 		}
-		for page, err := range b.bucket.scanPages(ctx, b.layers, first, last, restoreReadAhead) {
+		for page, err := range b.bucket.scanPages(ctx, b.layers, first, last, readAhead{bytes: restoreReadAhead, gradual: true}) {
 			if !page.Deleted && !yield(page, b.bucket.explain(ctx, b.checkpoint, err)) {
 				return
 			}

@@ -79,7 +79,7 @@ func (c *chunk) flush(emit emitFunc) error {
 
 func (f flattening) pages(ctx context.Context) iter.Seq2[record.Page, error] {
 	return func(yield func(record.Page, error) bool) {
-		for page, err := range f.bucket.scanPages(ctx, f.layers, 0, record.MaxPageIdx, f.readAhead) {
+		for page, err := range f.bucket.scanPages(ctx, f.layers, 0, record.MaxPageIdx, readAhead{bytes: f.readAhead}) {
 			if (!page.Deleted || !f.whole()) && !yield(page, err) {
 				return
 			}

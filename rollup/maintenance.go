@@ -53,6 +53,7 @@ type merge struct {
 	finished time.Time
 	slot     slotNumber // the checkpoint that carries the result
 	err      error
+	race
 }
 
 // checkpointTime returns when a checkpoint should take a slot of its own.
@@ -144,12 +145,12 @@ func (w *writer) startMerge(lane int, input []*layer) *merge {
 	if len(input) == 0 {
 		return nil
 	}
-	m := &merge{input: input, firstSeq: w.lastSeq + 1}
+	m := &merge{input: input, firstSeq: w.lastSeq + 1, race: race{started: time.Now()}}
 	w.merges[lane] = m
 	flat := flattening{bucket: w.bucket, layers: input, now: w.state.head.Time, readAhead: mergeReadAhead}
 	base := w.state.base
 	w.jobs.Go(func() error {
-		result, err := w.runMerge(flat)
+		result, err := w.runMerge(m, flat)
 		if w.jobsCtx.Err() == nil {
 			err = w.bucket.explain(w.jobsCtx, base, err)
 			w.health.report(merging, err)
@@ -164,12 +165,15 @@ func (w *writer) startMerge(lane int, input []*layer) *merge {
 	return m
 }
 
-func (w *writer) runMerge(flat flattening) (*layer, error) {
+func (w *writer) runMerge(m *merge, flat flattening) (*layer, error) {
 	if only := *flat.layers[0]; len(flat.layers) == 1 {
 		only.merged = true
 		return &only, nil
 	}
-	to := destination{name: w.nameSegment, store: w.bucket.create}
+	to := destination{name: w.nameSegment, store: func(ctx context.Context, id objectID, data []byte) error {
+		defer w.update(func() { m.merged += int64(len(data)) })
+		return w.bucket.create(ctx, id, data)
+	}}
 	result, _, err := w.bucket.codec.build(w.jobsCtx, to, totalWeight(flat.layers), func(b *builder) error { return flat.mergeInto(b.ctx, b) })
 	if err != nil {
 		return nil, err

@@ -12,6 +12,8 @@ const (
 	// so it is merged at either of these.
 	tailSlots = 64
 	tailBytes = 8 << 20
+	// A merge of the tail takes up to this much, and is behind if the tail weighs more.
+	maxTailBytes = 3 * tailBytes
 	// A closing writer leaves a shorter tail, so that the next opening is quick.
 	closingTailSlots = 4
 
@@ -41,7 +43,11 @@ func tailStart(layers []*layer) int {
 func planTail(layers []*layer, free, dueSlots int) []*layer {
 	from := max(tailStart(layers), free)
 	to, weight := from, int64(0)
-	for ; to < len(layers) && weight < tailBytes && to-from < maxFanIn; to++ {
+	for ; to < len(layers) && weight < maxTailBytes && to-from < maxFanIn; to++ {
+		// A rollup that is large enough by itself is not worth rewriting.
+		if weight >= tailBytes && max(layers[from].weight(), layers[to].weight()) >= tailBytes {
+			break
+		}
 		weight += layers[to].weight()
 	}
 	if to-from < dueSlots && weight < tailBytes {

@@ -9,22 +9,27 @@ import (
 	"github.com/graftbox/graftbox/internal/record"
 )
 
-const (
-	// The memory that a scan may fill ahead of its reader. A merge runs beside
-	// commits and takes less.
-	restoreReadAhead = 20 << 20
-	mergeReadAhead   = 4 << 20
+// readAhead is the memory that a scan may fill ahead of its reader.
+type readAhead struct {
+	bytes int64
+	// gradual makes a scan start small, so that one that stops early has fetched little.
+	gradual bool
+}
 
-	// One ranged GET of a scan covers this many bytes of pages. It starts small,
-	// so that a scan that stops early has fetched little.
+const (
+	// A merge runs beside commits, and takes less memory than a restore.
+	restoreReadAhead = 20 << 20
+	mergeReadAhead   = 8 << 20
+
+	// One ranged GET of a scan covers this many bytes of pages.
 	minSpanBytes = frameBytes
 	maxSpanBytes = 2 << 20
 	indexesAhead = 3
 )
 
 // scanPages yields the newest entry of each page from first to last, deletions
-// included, in order. The layers share readAhead by their size.
-func (b *bucket) scanPages(ctx context.Context, layers []*layer, first, last record.PageIdx, readAhead int64) iter.Seq2[record.Page, error] {
+// included, in order. The layers share the read-ahead by their size.
+func (b *bucket) scanPages(ctx context.Context, layers []*layer, first, last record.PageIdx, ahead readAhead) iter.Seq2[record.Page, error] {
 	return func(yield func(record.Page, error) bool) {
 		total := float64(totalWeight(layers))
 		var sources []*prefetcher[[]record.Page]
@@ -33,8 +38,8 @@ func (b *bucket) scanPages(ctx context.Context, layers []*layer, first, last rec
 			if len(tables) == 0 {
 				continue
 			}
-			share := int64(float64(readAhead) * float64(l.weight()) / total)
-			scan := b.scanLayer(ctx, tables, first, last, max(share, 4*minSpanBytes))
+			share := int64(float64(ahead.bytes) * float64(l.weight()) / total)
+			scan := b.scanLayer(ctx, tables, first, last, readAhead{max(share, 4*minSpanBytes), ahead.gradual})
 			defer scan.close()
 			sources = append(sources, scan.spans)
 		}
@@ -52,11 +57,15 @@ type layerScan struct {
 	index    *tableIndex
 	from, to int // the entries of index that are not planned yet
 
-	readAhead, planned int64
+	readAhead int64
+	wanted    int64 // the bytes that the reader has asked for, or is sure to
 }
 
-func (b *bucket) scanLayer(ctx context.Context, tables []table, first, last record.PageIdx, readAhead int64) *layerScan {
-	s := &layerScan{bucket: b, first: first, last: last, readAhead: readAhead}
+func (b *bucket) scanLayer(ctx context.Context, tables []table, first, last record.PageIdx, ahead readAhead) *layerScan {
+	s := &layerScan{bucket: b, first: first, last: last, readAhead: ahead.bytes}
+	if !ahead.gradual {
+		s.wanted = 2 * ahead.bytes
+	}
 	s.indexes = prefetch(ctx, indexesAhead, math.MaxInt64, planEach(tables, func(t table) fetch[*tableIndex] {
 		return fetch[*tableIndex]{run: func(ctx context.Context) (*tableIndex, error) { return b.readIndex(ctx, &t) }}
 	}))
@@ -80,8 +89,8 @@ func (s *layerScan) planSpan() (_ fetch[[]record.Page], err error) {
 		}
 	}
 	// Both the span and the read-ahead grow with what the reader has shown that it wants.
-	spanBytes := min(max(s.planned, minSpanBytes), max(s.readAhead/8, 4*minSpanBytes), maxSpanBytes)
-	s.spans.budget = min(s.planned/2, s.readAhead)
+	spanBytes := min(max(s.wanted, minSpanBytes), max(s.readAhead/8, 4*minSpanBytes), maxSpanBytes)
+	s.spans.budget = min(s.wanted/2, s.readAhead)
 
 	index, from := s.index, s.from
 	frames := index.frames[index.frameOf(from):]
@@ -91,7 +100,7 @@ func (s *layerScan) planSpan() (_ fetch[[]record.Page], err error) {
 		f := &frames[count]
 		s.from, bytes = min(f.to, s.to), bytes+int64(f.raw+pageOverhead*(f.to-f.from))
 	}
-	s.planned += bytes
+	s.wanted += bytes
 	to := s.from
 	return fetch[[]record.Page]{bytes, func(ctx context.Context) ([]record.Page, error) {
 		return s.bucket.readPages(ctx, index, frames[:count], from, to)

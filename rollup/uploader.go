@@ -2,6 +2,7 @@ package rollup
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/graftbox/graftbox/internal/record"
@@ -32,11 +33,17 @@ type uploader struct {
 	firstSeen, lastSeen time.Time
 	lastRollup          time.Time
 	linger              linger
+
+	commitTimeout time.Duration
+	pauseEnd      time.Time // the next rollup starts by then, even if merges are behind
 }
 
 func newUploader(w *writer) *uploader {
 	head := w.current().head.LSN
-	return &uploader{writer: w, commits: w.link.Commits(head + 1), fenced: head, seen: head, timer: time.NewTimer(idleAfter)}
+	return &uploader{
+		writer: w, commits: w.link.Commits(head + 1), timer: time.NewTimer(idleAfter),
+		fenced: head, seen: head, commitTimeout: w.link.Local().CommitTimeout,
+	}
 }
 
 func (u *uploader) run(ctx context.Context) error {
@@ -69,6 +76,7 @@ func (u *uploader) waitForWork(ctx context.Context) (rollup, finished bool, err 
 		u.mu.Lock()
 		phase, resumeAt := u.phase, u.resumeAt
 		checkpointAt, checkpointDue := u.checkpointTime()
+		braked := now.Before(u.pauseEnd) && phase == running && u.mergesBehind(now)
 		u.mu.Unlock()
 
 		next := now.Add(idleAfter)
@@ -84,6 +92,9 @@ func (u *uploader) waitForWork(ctx context.Context) (rollup, finished bool, err 
 				wantedMoved = nil
 			}
 			at := latest(u.rollupTime(hurried, phase), resumeAt)
+			if braked {
+				at = latest(at, u.pauseEnd)
+			}
 			if !at.After(now) {
 				return true, false, nil
 			}
@@ -201,14 +212,22 @@ func (u *uploader) writeRollup(ctx context.Context, lingers bool) error {
 	delta := u.take()
 	head, commits := delta.Head, int64(delta.Head.LSN-u.fenced)
 	u.linger.started(commits)
-	to := destination{name: u.nameSegment, store: u.createPatiently, inline: true}
+	var segmentBytes atomic.Int64
+	to := destination{name: u.nameSegment, inline: true, store: func(ctx context.Context, id objectID, data []byte) error {
+		segmentBytes.Add(int64(len(data)))
+		return u.createPatiently(ctx, id, data)
+	}}
 	rollup, body, err := u.bucket.codec.build(ctx, to, int64(delta.Size()), func(b *builder) error { return b.add(delta) })
 	if err != nil {
 		return err
 	}
 	rollup.first, rollup.last = delta.First, head.LSN
+	stored := segmentBytes.Load() + int64(len(body))
 
 	u.mu.Lock()
+	if m := u.merges[tierLane]; m != nil {
+		m.rolledUp += stored
+	}
 	s := u.nextSlot(u.state, head)
 	s.kind, s.rollup = kindRollup, rollup
 	if _, due := u.checkpointTime(); due || u.checkpointOverdue(s) {
@@ -225,6 +244,7 @@ func (u *uploader) writeRollup(ctx context.Context, lingers bool) error {
 	u.link.Fenced(head)
 	now := time.Now()
 	u.fenced, u.seen, u.firstSeen, u.lastSeen = head.LSN, max(synced.LSN, head.LSN), u.lastRollup, now
+	u.pauseEnd = now.Add(pauseAfter(stored, u.commitTimeout))
 	if lingers {
 		u.linger.putDone(now, now.Sub(u.lastRollup), commits, missed)
 	}

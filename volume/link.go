@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/internal/record"
@@ -24,16 +25,17 @@ type LocalState struct {
 	// Checkpoint is the last commit in the checkpoint. Up to it, every commit may have been acknowledged.
 	Checkpoint LSN
 	// Base describes the pages that are still only in the bucket. It is nil if there are none.
-	Base       []byte
-	ReadOnly   bool
-	MustExist  bool
-	Durability Durability
+	Base          []byte
+	ReadOnly      bool
+	MustExist     bool
+	Durability    Durability
+	CommitTimeout time.Duration
 }
 
 // Local returns what the directory holds now.
 func (l *Link) Local() LocalState {
 	v := l.v
-	state := LocalState{ReadOnly: v.cfg.ReadOnly, MustExist: v.cfg.MustExist, Durability: v.cfg.Durability}
+	state := LocalState{ReadOnly: v.cfg.ReadOnly, MustExist: v.cfg.MustExist, Durability: v.cfg.Durability, CommitTimeout: v.cfg.CommitTimeout}
 	if id := v.identity.get(); id.phase == phaseWhole {
 		state.Group, state.Lineage = id.group, slices.Clone(id.lineage)
 		state.Head, state.Oldest, state.Base = v.synced.head(), v.log.Extent().First, v.store.Newest().Base
