@@ -13,14 +13,23 @@ import (
 // slow rather than away. Writers wait for a slow one.
 const slowBucket = 2 * time.Second
 
+// growth is what a commit asks of the disk.
+type growth struct {
+	bytes  int  // zero if it adds no data
+	exempt bool // it helps to drain a queue
+}
+
 // admit waits until the volume has room for a draft, or refuses it. It returns
 // holding mu, unless it returns an error.
 func (v *Volume) admit(ctx context.Context, d *draft) error {
 	// Waiting out one turn only keeps a run of turns from starving everyone else.
-	mindTurn := d.contends
+	mindTurn, need := d.contends, growth{exempt: d.exempt}
+	if d.grows {
+		need.bytes = d.weight
+	}
 	for {
-		v.mu.Lock()
-		wait, err := v.obstacle(d)
+		v.lock()
+		wait, err := v.obstacle(need)
 		if t := v.turn; wait == nil && err == nil && t != nil && t != d.turn && mindTurn {
 			wait, mindTurn = func(ctx context.Context) error { return v.await(ctx, t.over) }, false
 		}
@@ -37,8 +46,8 @@ func (v *Volume) admit(ctx context.Context, d *draft) error {
 	}
 }
 
-// obstacle returns what a draft must wait for, or why it is refused. The caller holds mu.
-func (v *Volume) obstacle(d *draft) (wait func(context.Context) error, err error) {
+// obstacle returns what a commit must wait for, or why it is refused. The caller holds mu.
+func (v *Volume) obstacle(need growth) (wait func(context.Context) error, err error) {
 	if v.refusal != nil {
 		return nil, v.refusal
 	}
@@ -53,7 +62,7 @@ func (v *Volume) obstacle(d *draft) (wait func(context.Context) error, err error
 	if wait := v.memoryObstacle(); wait != nil {
 		return wait, nil
 	}
-	return nil, v.checkDisk(d)
+	return nil, v.checkDisk(need)
 }
 
 func (v *Volume) bucketObstacle() (wait func(context.Context) error, err error) {
@@ -105,15 +114,15 @@ func (v *Volume) awaitBriefly(ctx context.Context, event <-chan struct{}) error 
 }
 
 // checkDisk keeps a reserve free, so that checkpoints and settlements can go on and make room.
-func (v *Volume) checkDisk(d *draft) error {
+func (v *Volume) checkDisk(need growth) error {
 	if v.open == nil {
 		v.freeBytes = v.diskFree()
 	}
 	reserve := v.cfg.reserveBytes
-	if d.exempt {
+	if need.exempt {
 		reserve /= 2
 	}
-	if d.grows && v.freeBytes-int64(d.weight) < reserve {
+	if need.bytes > 0 && v.freeBytes-int64(need.bytes) < reserve {
 		return v.diskFull(v.freeBytes, reserve)
 	}
 	return nil

@@ -102,9 +102,14 @@ func readAside(r io.Reader, yield func(Commit, error) bool) error {
 		if err != nil {
 			return err
 		}
-		commit, err := commitOf(d)
-		if err != nil || !yield(commit, nil) {
+		commits, err := commitsOf(d)
+		if err != nil {
 			return err
+		}
+		for _, commit := range commits {
+			if !yield(commit, nil) {
+				return nil
+			}
 		}
 	}
 }

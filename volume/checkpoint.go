@@ -38,7 +38,7 @@ func (v *Volume) charge(bytes int) {
 }
 
 func (v *Volume) unsavedBytes() int64 {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	return v.layers.active.bytes
 }
@@ -104,7 +104,7 @@ func (v *Volume) checkpoint(ctx context.Context) error {
 }
 
 func (v *Volume) freeze() {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	if v.layers.active.bytes == 0 {
 		return
@@ -176,7 +176,7 @@ func (v *Volume) writeStore(fill func(*store.Batch), alongside func()) error {
 		v.failDisk(err)
 		return v.Err()
 	}
-	v.mu.Lock()
+	v.lock()
 	v.layersMu.Lock()
 	v.layers.stored = version
 	if alongside != nil {

@@ -73,7 +73,7 @@ func (v *Volume) abandon(ctx context.Context) error {
 
 // quiesce ends everything that writes.
 func (v *Volume) quiesce(ctx context.Context) (err error) {
-	v.mu.Lock()
+	v.lock()
 	v.refusal, v.closed = ErrClosed, true
 	last := v.open
 	if last == nil {

@@ -33,9 +33,18 @@ func (v *Volume) Commit(ctx context.Context, change Change) (Receipt, error) {
 // commit; waiting for a later one writes it too. One that nobody waits for is
 // written within seconds.
 func (v *Volume) Submit(ctx context.Context, change Change) (Pending, error) {
+	if in := v.plainIntent(ctx, &change); in != nil && ctx.Err() == nil {
+		if g, receipt := v.extendStreak(in); g != nil {
+			return Pending{v: v, group: g, receipt: receipt}, nil
+		}
+	}
+	return v.submitChange(ctx, &change)
+}
+
+func (v *Volume) submitChange(ctx context.Context, change *Change) (Pending, error) {
 	d := newDraft()
 	defer d.release()
-	if err := v.draftChange(ctx, d, &change); err != nil {
+	if err := v.draftChange(ctx, d, change); err != nil {
 		return Pending{}, err
 	}
 	if d.empty() {
@@ -149,17 +158,26 @@ func (v *Volume) order(ctx context.Context, d *draft) (_ Pending, cause LSN, err
 	if cause, err := v.check(d, stored); err != nil {
 		return Pending{}, cause, err
 	}
-	head, receipt, err := v.number(d)
+	head, receipt, err := v.number(d.intents)
 	if err != nil {
 		return Pending{}, 0, err
 	}
-	delta := d.stamp(head, receipt)
-	g := v.join(delta)
+	if d.chosen != nil {
+		receipt.chosen = new(d.chosen)
+	}
+	v.enter(d, head, receipt)
+	return Pending{v: v, group: v.open, receipt: receipt}, 0, nil
+}
+
+// enter puts a draft in the open group and in the ordered state, as the commits
+// from the receipt's up to head. The caller holds mu.
+func (v *Volume) enter(d *draft, head record.Head, first Receipt) {
+	delta := d.stamp(head, first)
+	v.join(delta)
 	v.apply(delta)
 	if d.intents > 0 && v.replicates() {
 		v.wanted.raise(head)
 	}
-	return Pending{v: v, group: g, receipt: receipt}, 0, nil
 }
 
 // check decides whether a draft may follow the ordered head. The caller holds mu.
@@ -189,21 +207,18 @@ func (v *Volume) check(d *draft, stored storedClaims) (cause LSN, err error) {
 	return 0, v.checkBacklog(d)
 }
 
-// number takes a draft's LSNs, time and job ids. The caller holds mu.
-func (v *Volume) number(d *draft) (record.Head, Receipt, error) {
+// number takes a commit's LSNs, time and job ids. The caller holds mu.
+func (v *Volume) number(intents int) (record.Head, Receipt, error) {
 	head := v.head
-	head.LSN, head.LastIntent = head.LSN+1, head.LastIntent+LSN(d.intents)
+	head.LSN, head.LastIntent = head.LSN+1, head.LastIntent+LSN(intents)
 	if head.LSN > record.MaxCommitLSN || head.LastIntent > record.MaxIntentLSN || v.minter.Last() > branded.MaxSnowflake-MaxCommitBytes {
 		return head, Receipt{}, fmt.Errorf("%w: the volume has used up a range of LSNs or ids; copy its data to a new volume", ErrTooLarge)
 	}
 	head.Time = v.openGroup().time
-	receipt := Receipt{LSN: head.LSN, Intents: d.intents}
-	if d.intents > 0 {
+	receipt := Receipt{LSN: head.LSN, Intents: intents}
+	if intents > 0 {
 		receipt.FirstIntent = v.head.LastIntent + 1
-		receipt.firstMinted = v.minter.Reserve(d.intents, time.Unix(0, head.Time))
-		if d.chosen != nil {
-			receipt.chosen = new(d.chosen)
-		}
+		receipt.firstMinted = v.minter.Reserve(intents, time.Unix(0, head.Time))
 	}
 	head.Minted = v.minter.Last()
 	return head, receipt, nil
@@ -222,11 +237,15 @@ func (v *Volume) apply(d *record.Delta) {
 	}
 	bytes += v.queues.apply(d)
 	v.charge(bytes)
-	if d.Head.Time != v.head.Time {
-		v.orderedTime.Store(d.Head.Time)
+	v.advanceOrdered(d.Head)
+}
+
+func (v *Volume) advanceOrdered(head record.Head) {
+	if head.Time != v.head.Time {
+		v.orderedTime.Store(head.Time)
 	}
-	v.head = d.Head
-	v.orderedLSN.Store(uint64(d.Head.LSN))
+	v.head = head
+	v.orderedLSN.Store(uint64(head.LSN))
 }
 
 // commitOverheadBytes is about what a commit takes in the log beyond its contents.

@@ -3,7 +3,6 @@ package volume
 import (
 	"context"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
@@ -195,7 +194,10 @@ func (d *draft) queue(name string) *queueDraft {
 // job id unless it has one. On an error the draft is as it was.
 func (d *draft) enqueue(ctx context.Context, v *Volume, in *Intent, minted branded.ID) error {
 	if v.cfg.Headers != nil {
-		in = d.withContextHeaders(ctx, v, *in)
+		if !d.hasHeaders {
+			d.headers, d.hasHeaders = v.cfg.Headers(ctx), true
+		}
+		in = in.withHeaders(d.headers)
 	}
 	if d.findQueue(in.Queue) == nil {
 		if err := record.CheckQueueName(in.Queue); err != nil {
@@ -226,19 +228,6 @@ func (d *draft) enqueue(ctx context.Context, v *Volume, in *Intent, minted brand
 	return nil
 }
 
-func (d *draft) withContextHeaders(ctx context.Context, v *Volume, in Intent) *Intent {
-	if !d.hasHeaders {
-		d.headers, d.hasHeaders = v.cfg.Headers(ctx), true
-	}
-	if own := in.Headers; len(own) == 0 {
-		in.Headers = d.headers
-	} else if len(d.headers) > 0 {
-		in.Headers = maps.Clone(d.headers)
-		maps.Copy(in.Headers, own)
-	}
-	return &in
-}
-
 func (d *draft) claimsOf(in *Intent) (claims []claim, err error) {
 	if in.Key != "" {
 		claims = append(claims, claim{queueMarkKey(keyMark, in.Queue, in.Key), in.Queue, in.Key, d.intents})
@@ -264,6 +253,12 @@ func (d *draft) addIntent(v *Volume, in *Intent, extraBytes int) error {
 	if err := d.makeRoom(weight + extraBytes); err != nil {
 		return err
 	}
+	d.putIntent(v, in, weight)
+	return nil
+}
+
+// putIntent is addIntent once there is room. It returns the intent's queue.
+func (d *draft) putIntent(v *Volume, in *Intent, weight int) *queueDraft {
 	q, index := d.queue(in.Queue), d.intents
 	d.intents++
 	q.tally.Bytes += int64(weight)
@@ -277,7 +272,7 @@ func (d *draft) addIntent(v *Volume, in *Intent, extraBytes int) error {
 		value, run := appendHeld(in, 0, "")
 		d.scheduled = append(d.scheduled, scheduledDraft{in.Queue, in.NotBefore, index, value, run})
 		q.tally.Scheduled++
-		return nil
+		return q
 	}
 	q.tally.Ready++
 	gap := 0
@@ -287,10 +282,10 @@ func (d *draft) addIntent(v *Volume, in *Intent, extraBytes int) error {
 		q.runs = append(q.runs, runDraft{len(q.data), index, index})
 	}
 	q.data = record.AppendIntent(q.data, in.stored(), uint64(gap))
-	return nil
+	return q
 }
 
-// stamp turns the draft into the commit that the receipt describes.
+// stamp turns the draft into the commit that the receipt describes, and those after it up to head.
 func (d *draft) stamp(head record.Head, r Receipt) *record.Delta {
 	for _, s := range d.scheduled {
 		lsn := r.FirstIntent + LSN(s.intent)
@@ -300,7 +295,7 @@ func (d *draft) stamp(head record.Head, r Receipt) *record.Delta {
 	for _, c := range d.claims {
 		d.marks = append(d.marks, record.Mark{Key: c.markKey, Value: record.AppendID(nil, r.JobID(c.intent)), Expires: head.Time + int64(KeyWindow)})
 	}
-	d.delta.First, d.delta.Head, d.delta.Pages, d.delta.Marks = head.LSN, head, d.pages, d.marks
+	d.delta.First, d.delta.Head, d.delta.Pages, d.delta.Marks = r.LSN, head, d.pages, d.marks
 	for i := range d.queues {
 		d.delta.Queues = append(d.delta.Queues, d.queues[i].stamp(head.Time, r))
 	}

@@ -49,7 +49,7 @@ func (q *queue) awaitsDue() bool { return q.tally.Scheduled > 0 && q.tally.Switc
 // during the search lowers it again. The floors spare a search the tombstones of
 // all the intents that came due before.
 func (v *Volume) beginDueSearches(now time.Time) (searches []dueSearch) {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	for _, q := range v.queues.byName {
 		if q.awaitsDue() && !dueOf(q.dueFloor).After(now) {
@@ -61,7 +61,7 @@ func (v *Volume) beginDueSearches(now time.Time) (searches []dueSearch) {
 }
 
 func (v *Volume) endDueSearches(searches []dueSearch, committed bool) (next time.Time) {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	for _, s := range searches {
 		if !committed {

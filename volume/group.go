@@ -177,7 +177,7 @@ func (g *group) rouse() {
 
 // lead seals the open group and writes it. The log must be free.
 func (v *Volume) lead(g *group) {
-	v.mu.Lock()
+	v.lock()
 	frame, head, before := v.frame, v.head, v.synced.lsn()
 	v.open, v.frame, v.writing, g.last = nil, nil, g, head.LSN
 	v.quorum.Store(math.MaxUint64)

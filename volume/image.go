@@ -97,7 +97,7 @@ func (v *Volume) loadPieces(ctx context.Context, image Image) error {
 }
 
 func (v *Volume) loadPiece(piece record.Delta) {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	piece.Head = v.head
 	v.apply(&piece)

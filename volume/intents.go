@@ -128,7 +128,7 @@ func (v *Volume) walkReady(ctx context.Context, queue string, after, last LSN, y
 // loadRunAfter returns a queue's first run with an LSN above the given one, and
 // what is settled of it, in room. The run's Data is nil if there is none, and must not be changed.
 func (v *Volume) loadRunAfter(queue string, lsn LSN, room record.Spans) (found record.Run, settled record.Spans, err error) {
-	v.mu.Lock()
+	v.lock()
 	q, stored := v.queues.byName[queue], v.layers.stored
 	if q != nil {
 		if r := q.runAfter(lsn); r != nil {
@@ -153,7 +153,7 @@ func (v *Volume) loadRunAfter(queue string, lsn LSN, room record.Spans) (found r
 
 // IsSettled reports whether a ready intent's settlement has been ordered.
 func (v *Volume) IsSettled(queue string, lsn LSN) bool {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	q := v.queues.byName[queue]
 	return q != nil && q.settled.contains(lsn)
@@ -173,7 +173,7 @@ type QueueStatus struct {
 
 // Queue returns a queue's status. One that was never used has only a name.
 func (v *Volume) Queue(name string) QueueStatus {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	q := v.queues.byName[name]
 	if q == nil {
@@ -194,7 +194,7 @@ func (v *Volume) Queue(name string) QueueStatus {
 
 // Queues returns the names of the queues that the volume has used, sorted.
 func (v *Volume) Queues() []string {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	return slices.Sorted(maps.Keys(v.queues.byName))
 }
@@ -202,7 +202,7 @@ func (v *Volume) Queues() []string {
 // MarkPublished raises a queue's published frontier. That is a hint, and is
 // saved only with the queue's next settlement.
 func (v *Volume) MarkPublished(queue string, lsn LSN) {
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	if q := v.queues.byName[queue]; q != nil {
 		q.published = max(q.published, min(lsn, q.tally.Top))

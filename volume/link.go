@@ -106,7 +106,7 @@ func (v *Volume) append(ctx context.Context, d *record.Delta) error {
 	if err := v.awaitCheckpoint(ctx); err != nil {
 		return err
 	}
-	v.mu.Lock()
+	v.lock()
 	if head := v.head.LSN; v.closed || d.First != head+1 {
 		defer v.mu.Unlock()
 		if v.closed {
@@ -153,7 +153,7 @@ func (l *Link) Wanted() (LSN, <-chan struct{}) {
 // Fenced reports that the remote holds this volume's commits up to head.
 func (l *Link) Fenced(head record.Head) {
 	v := l.v
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	if !v.replicates() || head.LSN <= v.fenced.lsn() {
 		return

@@ -261,7 +261,7 @@ func (v *Volume) replay(frame []byte) error {
 	if err != nil {
 		return err
 	}
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	for _, d := range deltas {
 		if d.Head.LSN <= v.layers.stored.Head.LSN {

@@ -62,7 +62,7 @@ func (v *Volume) Status() Status {
 	if !id.attached || id.lastOpening().Local {
 		s.Durability = Local
 	}
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	s.Lag, s.LagBytes = v.unfenced.lag(), v.unfenced.bytes
 	return s

@@ -17,7 +17,7 @@ import (
 
 // Commit is a commit as the log holds it.
 type Commit struct {
-	// First is LSN, except on a replica, where the commits of one rollup come as one.
+	// First is LSN, except on a replica, where the commits of one rollup may come as one.
 	First, LSN LSN
 	Time       time.Time
 	Pages      map[PageIdx][]byte
@@ -67,7 +67,8 @@ func (v *Volume) follow(ctx context.Context, reader *CommitReader, yield func(Co
 		}
 	}
 	for {
-		if err := awaitFence(reader.position() + 1); err != nil {
+		from := reader.position() + 1
+		if err := awaitFence(from); err != nil {
 			return err
 		}
 		deltas, err := reader.Next()
@@ -78,12 +79,31 @@ func (v *Volume) follow(ctx context.Context, reader *CommitReader, yield func(Co
 			if err := awaitFence(d.Head.LSN); err != nil {
 				return err
 			}
-			commit, err := commitOf(d)
-			if err != nil || !yield(commit, nil) {
+			commits, err := commitsOf(d)
+			if err != nil {
 				return err
+			}
+			for _, commit := range commits {
+				if err := v.usable(ctx); err != nil || commit.LSN >= from && !yield(commit, nil) {
+					return err
+				}
 			}
 		}
 	}
+}
+
+// commitsOf tells a record's commits apart, where that can be done.
+func commitsOf(d *record.Delta) ([]Commit, error) {
+	all, err := commitOf(d)
+	if err != nil || !isStreak(d) {
+		return []Commit{all}, err
+	}
+	commits := make([]Commit, len(all.Intents))
+	for i, entry := range all.Intents {
+		lsn := d.First + LSN(i)
+		commits[i] = Commit{First: lsn, LSN: lsn, Time: entry.RecordedAt, Intents: all.Intents[i : i+1 : i+1]}
+	}
+	return commits, nil
 }
 
 func commitOf(d *record.Delta) (Commit, error) {

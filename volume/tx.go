@@ -90,7 +90,7 @@ func (tx *Tx) sawTwoStates() bool {
 	}
 	tx.d.reads.Prepare()
 	v := tx.snapshot.v
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	return v.history.Check(tx.d.base, &tx.d.reads) != 0
 }

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"time"
 
@@ -69,6 +70,18 @@ type Intent struct {
 }
 
 func (in *Intent) stored() *record.Intent { return (*record.Intent)(in) }
+
+// withHeaders returns a copy that also has those of the given headers which it lacks.
+func (in *Intent) withHeaders(headers map[string]string) *Intent {
+	out := *in
+	if len(in.Headers) == 0 {
+		out.Headers = headers
+	} else if len(headers) > 0 {
+		out.Headers = maps.Clone(headers)
+		maps.Copy(out.Headers, in.Headers)
+	}
+	return &out
+}
 
 // Check returns the error that a commit would give for this intent's fields.
 func (in *Intent) Check() error {

@@ -94,13 +94,13 @@ func (v *Volume) takeTurn(ctx context.Context, limit time.Duration) (*turn, erro
 	}
 	t := &turn{over: make(chan struct{})}
 	t.leave = sync.OnceFunc(func() {
-		v.mu.Lock()
+		v.lock()
 		v.turn = nil
 		v.mu.Unlock()
 		close(t.over)
 		v.turns.Release(1)
 	})
-	v.mu.Lock()
+	v.lock()
 	v.turn = t
 	v.mu.Unlock()
 	t.timer = time.AfterFunc(limit, t.leave)

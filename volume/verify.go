@@ -53,7 +53,7 @@ func (c *verifier) log(v *Volume) error {
 		if _, err := commitOf(d); err != nil {
 			return err
 		}
-		c.Commits++
+		c.Commits += int64(d.Head.LSN - d.First + 1)
 		if err := c.read(d.Size()); err != nil {
 			return err
 		}

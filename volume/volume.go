@@ -35,7 +35,7 @@ type Volume struct {
 	store    *store.Store
 	base     Base // the bucket's pages, after a lazy restore
 
-	// mu orders commits, and guards everything down to layersMu.
+	// mu orders commits, and guards everything down to layersMu. Take it with lock.
 	mu       sync.Mutex
 	head     record.Head // the ordered head
 	refusal  error       // why no more commits are taken
@@ -43,6 +43,7 @@ type Volume struct {
 	open     *group      // takes new commits; nil until one comes
 	writing  *group      // on its way to the disk
 	frame    []byte      // the open group's
+	streak   streak      // the last ordered commits, if they are not in the frame yet
 	history  *occ.History
 	queues   queueTable
 	watchers []*Watcher

@@ -23,7 +23,7 @@ type Watcher struct {
 func (v *Volume) Watch() *Watcher {
 	wake := make(chan struct{}, 1)
 	w := &Watcher{C: wake, v: v, wake: wake, names: map[string]struct{}{}, muted: map[string]bool{}}
-	v.mu.Lock()
+	v.lock()
 	defer v.mu.Unlock()
 	v.watchers = append(v.watchers, w)
 	return w
@@ -47,7 +47,7 @@ func (w *Watcher) Mute(queue string, muted bool) {
 
 // Close stops the Watcher.
 func (w *Watcher) Close() {
-	w.v.mu.Lock()
+	w.v.lock()
 	defer w.v.mu.Unlock()
 	w.v.watchers = slices.DeleteFunc(w.v.watchers, func(other *Watcher) bool { return other == w })
 }
