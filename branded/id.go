@@ -20,13 +20,21 @@ const (
 	base     = uint64(len(alphabet))
 )
 
+// digitValues has each digit's value, and -1 for any other byte.
+var digitValues = func() (values [256]int8) {
+	for c := range values {
+		values[c] = int8(strings.IndexByte(alphabet, byte(c)))
+	}
+	return values
+}()
+
 // ErrInvalid is matched by every error about text or parts that make no id.
 var ErrInvalid = errors.New("not a branded id")
 
 // ID is a branded id. It is comparable, and its zero value means "none".
 type ID struct {
 	snowflake uint64
-	brand     [brandLen]byte
+	brand     [8]byte // with no padding, an ID is hashed and compared as plain memory
 }
 
 // New builds an id from a brand of three letters A-Z and a 63-bit snowflake.
@@ -37,7 +45,7 @@ func New(brand string, snowflake uint64) (ID, error) {
 	if snowflake > MaxSnowflake {
 		return ID{}, fmt.Errorf("%w: %d does not fit in 63 bits", ErrInvalid, snowflake)
 	}
-	return ID{snowflake: snowflake, brand: [brandLen]byte{brand[0], brand[1], brand[2]}}, nil
+	return ID{snowflake: snowflake, brand: [8]byte{brand[0], brand[1], brand[2]}}, nil
 }
 
 func validBrand(s string) bool {
@@ -52,7 +60,7 @@ func Parse(s string) (ID, error) {
 	}
 	var n uint64
 	for _, c := range []byte(s[brandLen:]) {
-		digit := strings.IndexByte(alphabet, c)
+		digit := digitValues[c]
 		if digit < 0 {
 			return ID{}, malformed(s)
 		}
@@ -85,7 +93,7 @@ func (id ID) Brand() string {
 	if id.IsZero() {
 		return ""
 	}
-	return string(id.brand[:])
+	return string(id.brand[:brandLen])
 }
 
 // Snowflake returns the number that the digits spell.
@@ -114,7 +122,7 @@ func (id ID) Append(b []byte) []byte {
 		return b
 	}
 	var text [Len]byte
-	copy(text[:], id.brand[:])
+	copy(text[:], id.brand[:brandLen])
 	for i, n := Len-1, id.snowflake; i >= brandLen; i, n = i-1, n/base {
 		text[i] = alphabet[n%base]
 	}

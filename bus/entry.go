@@ -13,10 +13,27 @@ import (
 // headerPrefix keeps a header's field apart from the entry's own.
 const headerPrefix = "h:"
 
+// wireEntry holds what an entry's arguments point to. Pointers, unlike values,
+// go into an any without allocating.
+type wireEntry struct {
+	job idArg
+	at  int64
+}
+
+type (
+	idArg    [branded.Len]byte
+	bytesArg []byte
+)
+
+func (a *idArg) MarshalBinary() ([]byte, error)    { return a[:], nil }
+func (a *bytesArg) MarshalBinary() ([]byte, error) { return *a, nil }
+
 // appendEntry appends e to the arguments of admit.lua: the values of the fields
 // that every entry has, then a count, then the other fields with their names.
-func appendEntry(args []any, e *Entry) []any {
-	args = append(args, (*uint64)(&e.LSN), e.Job.String(), e.RecordedAt.UnixNano(), e.Payload, 0)
+func appendEntry(args []any, e *Entry, w *wireEntry) []any {
+	w.at = e.RecordedAt.UnixNano()
+	e.Job.Append(w.job[:0])
+	args = append(args, (*uint64)(&e.LSN), &w.job, &w.at, (*bytesArg)(&e.Payload), 0)
 	optional := len(args)
 	if e.Name != "" {
 		args = append(args, "name", &e.Name)

@@ -28,8 +28,9 @@ func (v *valkey) Admit(ctx context.Context, lane Lane, stamp Stamp, top LSN, ent
 		entries = entries[1:]
 	}
 	args := append(make([]any, 0, 2+5*len(entries)), stamp.String(), uint64(top))
+	wire := make([]wireEntry, len(entries))
 	for i := range entries {
-		args = appendEntry(args, &entries[i])
+		args = appendEntry(args, &entries[i], &wire[i])
 	}
 	if _, err := v.runStamped(ctx, admitScript, lane, args...); err != nil {
 		return 0, err

@@ -9,15 +9,16 @@ local call, argv, stream = redis.call, ARGV, l.stream
 local counted = call('HLEN', l.attempts) > 0
 local i, last = 3, #argv
 while i <= last do
-  local n = tonumber(argv[i + 4])
   local used = counted and call('HGET', l.attempts, argv[i])
-  if used then
-    call('XADD', stream, argv[i], 'job', argv[i + 1], 'at', argv[i + 2], 'payload', argv[i + 3],
-      'attempts', used, unpack(argv, i + 5, i + 4 + n))
+  if used or argv[i + 4] ~= '0' then
+    local more = {unpack(argv, i + 5, i + 4 + argv[i + 4])}
+    local step = 5 + #more
+    if used then table.insert(more, 1, 'attempts') table.insert(more, 2, used) end
+    call('XADD', stream, argv[i], 'job', argv[i + 1], 'at', argv[i + 2], 'payload', argv[i + 3], unpack(more))
+    i = i + step
   else
-    call('XADD', stream, argv[i], 'job', argv[i + 1], 'at', argv[i + 2], 'payload', argv[i + 3],
-      unpack(argv, i + 5, i + 4 + n))
+    call('XADD', stream, argv[i], 'job', argv[i + 1], 'at', argv[i + 2], 'payload', argv[i + 3])
+    i = i + 5
   end
-  i = i + 5 + n
 end
 return {'ok'}
