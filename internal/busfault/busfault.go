@@ -1,4 +1,3 @@
-// Package busfault lets tests do to the in-process bus what happens to Valkey.
 package busfault
 
 import "github.com/graftbox/graftbox/branded"

@@ -1,4 +1,3 @@
-// Package knobs holds the settings that only this module's tests may turn.
 package knobs
 
 import (

@@ -1,4 +1,3 @@
-// Package pace has the small tools with which background loops wait.
 package pace
 
 import (

@@ -167,6 +167,11 @@ func (id transferID) write(vol *volume.Volume, tx *volume.Tx) error {
 	return err
 }
 
+// reminder is a further mail about the transfer. It has no name, which tells it from the first.
+func (id transferID) reminder() volume.Intent {
+	return volume.Intent{Queue: mailQueue, Payload: numbers(int64(id))}
+}
+
 // post counts a job's effect without asking whether it was made before. It
 // fails only after writing, so a failure that kept its writes would count twice.
 func post(tx *volume.Tx, job worker.Job, poisonCured bool) error {

@@ -50,7 +50,7 @@ func (w *world) calmDown() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(final.checkSettled(w.witness.wasMailed), errorOf(b.vol.Verify(ctx, nil))); err != nil {
+	if err := errors.Join(final.checkSettled(w.witness.wasMailed), w.witness.checkReminders(), errorOf(b.vol.Verify(ctx, nil))); err != nil {
 		return err
 	}
 	if err := w.eventually("the replicas", func() error { return w.checkReplicas(ctx, final) }); err != nil {

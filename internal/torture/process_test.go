@@ -309,7 +309,7 @@ func (p *process) sendMail(ctx context.Context, job worker.Job) error {
 	if !pace.Sleep(ctx, p.dice.upTo(p.w.mailTime)) {
 		return ctx.Err()
 	}
-	p.w.witness.mail(p, idOf(job.Payload))
+	p.w.witness.mail(p, job)
 	return nil
 }
 
@@ -359,6 +359,9 @@ func (p *process) transfer(ctx context.Context, vol *volume.Volume) error {
 		if err == nil && !p.showsOnlyFenced() && p.dice.chance(0.1) && vol.WaitReplicated(ctx, receipt.LSN) == nil {
 			p.w.witness.acknowledged(p, id, receipt.LSN, true)
 		}
+		if err == nil && !p.w.calm.Load() && p.dice.chance(0.2) {
+			p.remind(ctx, vol, id)
+		}
 		return nil
 	case errors.Is(err, volume.ErrDuplicateJob):
 		p.failf("transfer %d is new, and was refused: %v", id, err)
@@ -369,6 +372,21 @@ func (p *process) transfer(ctx context.Context, vol *volume.Volume) error {
 		p.w.witness.refusal(p, id, err)
 	}
 	return err
+}
+
+// remind follows a transfer with a few commits of one plain job each, which share a record.
+func (p *process) remind(ctx context.Context, vol *volume.Volume, id transferID) {
+	var submitted []volume.Pending
+	for range 3 {
+		if pending, err := vol.Submit(ctx, volume.Change{Intents: []volume.Intent{id.reminder()}}); err == nil {
+			submitted = append(submitted, pending)
+		}
+	}
+	for _, pending := range submitted {
+		if receipt, err := pending.Wait(ctx); err == nil && p.showsOnlyFenced() {
+			p.w.witness.reminded(p, receipt)
+		}
+	}
 }
 
 func (p *process) auditAgainAndAgain(ctx context.Context, vol *volume.Volume, owed vows) {

@@ -9,6 +9,7 @@ import (
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/bus"
 	"github.com/graftbox/graftbox/volume"
+	"github.com/graftbox/graftbox/worker"
 )
 
 // vows are transfers that must be in the books, each with the reason.
@@ -37,6 +38,8 @@ type witness struct {
 	kept    vows
 	refused map[transferID]error
 	mailed  map[transferID]bool
+	// The reminders that were acknowledged, and those that were mailed.
+	remindersOwed, remindersSent map[branded.ID]bool
 	// There is one fenced history, so each of these has one value for a key.
 	commits map[volume.LSN]transferID
 	digests map[volume.LSN]uint64
@@ -46,6 +49,7 @@ type witness struct {
 func newWitness() *witness {
 	return &witness{
 		kept: vows{}, refused: map[transferID]error{}, mailed: map[transferID]bool{},
+		remindersOwed: map[branded.ID]bool{}, remindersSent: map[branded.ID]bool{},
 		commits: map[volume.LSN]transferID{}, digests: map[volume.LSN]uint64{}, jobs: map[volume.LSN]branded.ID{},
 	}
 }
@@ -98,11 +102,33 @@ func (w *witness) published(p *process, e bus.Entry) {
 	})
 }
 
-func (w *witness) mail(p *process, id transferID) {
+func (w *witness) mail(p *process, job worker.Job) {
 	w.hear(p, func() error {
-		w.mailed[id] = true
+		if job.Name == "" {
+			w.remindersSent[job.ID] = true
+		} else {
+			w.mailed[idOf(job.Payload)] = true
+		}
 		return nil
 	})
+}
+
+func (w *witness) reminded(p *process, receipt volume.Receipt) {
+	w.hear(p, func() error {
+		w.remindersOwed[receipt.JobID(0)] = true
+		return agree(w.jobs, receipt.FirstIntent, receipt.JobID(0), "job")
+	})
+}
+
+func (w *witness) checkReminders() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for job := range w.remindersOwed {
+		if !w.remindersSent[job] {
+			return fmt.Errorf("the reminder %s was acknowledged, and is lost", job)
+		}
+	}
+	return nil
 }
 
 func (w *witness) wasMailed(id transferID) bool {
