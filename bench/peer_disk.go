@@ -10,20 +10,26 @@ import (
 )
 
 func overwriteAndSync(t *trial) {
-	overwrite(t, 0, func(f *os.File) error { return unix.Fdatasync(int(f.Fd())) })
+	driveOverwrites(t, overwriter(t, 0, func(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }))
 }
 
-func overwriteDirect(t *trial) {
-	overwrite(t, unix.O_DIRECT|unix.O_DSYNC, func(*os.File) error { return nil })
+func overwriteDirect(t *trial) { driveOverwrites(t, directOverwriter(t)) }
+
+func directOverwriter(t *trial) func() error {
+	return overwriter(t, unix.O_DIRECT|unix.O_DSYNC, func(*os.File) error { return nil })
 }
 
-// overwrite writes block after block of a file that was written in full before,
-// so that a sync changes no metadata. No durable write on this disk costs less.
-func overwrite(t *trial, flags int, sync func(*os.File) error) {
+func driveOverwrites(t *trial, overwrite func() error) {
+	t.drive(load{callers: 1, caller: func(int) func() error { return overwrite }})
+}
+
+// overwriter returns a way to write block after block of a file that was written in full
+// before, so that a sync changes no metadata. No durable write on this disk costs less.
+func overwriter(t *trial, flags int, sync func(*os.File) error) func() error {
 	const blocks = 4096
 	f, err := os.OpenFile(filepath.Join(t.TempDir(), "blocks"), os.O_RDWR|os.O_CREATE, 0o600)
 	t.must(err)
-	defer f.Close()
+	t.Cleanup(func() { f.Close() })
 	// A mapping is aligned, as O_DIRECT needs.
 	block, err := unix.Mmap(-1, 0, pageBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	t.must(err)
@@ -39,20 +45,18 @@ func overwrite(t *trial, flags int, sync func(*os.File) error) {
 		t.Skipf("this filesystem has no O_DIRECT")
 	}
 	t.must(err)
-	defer timed.Close()
 	data, offset := newSource(0), int64(0)
-	t.drive(load{callers: 1, caller: func(int) func() error {
-		return func() error {
-			offset = (offset + pageBytes) % (blocks * pageBytes)
-			_, err := timed.WriteAt(data.noise(block), offset)
-			return errors.Join(err, sync(timed))
+	t.Cleanup(func() {
+		stored := make([]byte, pageBytes)
+		_, err := f.ReadAt(stored, offset)
+		t.must(errors.Join(err, timed.Close()))
+		if !bytes.Equal(stored, block) {
+			t.Fatalf("the last block is not in the file")
 		}
-	}})
-
-	stored := make([]byte, pageBytes)
-	_, err = f.ReadAt(stored, offset)
-	t.must(err)
-	if !bytes.Equal(stored, block) {
-		t.Fatalf("the last block is not in the file")
+	})
+	return func() error {
+		offset = (offset + pageBytes) % (blocks * pageBytes)
+		_, err := timed.WriteAt(data.noise(block), offset)
+		return errors.Join(err, sync(timed))
 	}
 }

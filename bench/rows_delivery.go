@@ -35,10 +35,11 @@ func deliveryRows() []row {
 	}, {
 		number: 8, name: "deliver-idle", title: "Commit to handler, idle", headline: p50,
 		method: "One job at a time, with a pause of 5 ms after each is handled. The clock runs from before the commit to the start of the handler. " +
-			"graftbox goes through Valkey, and as in-process through its own bus.",
+			"graftbox goes through Valkey, and as in-process through its own bus. floor is one bare disk write, one XADD and one waiting read.",
 		contenders: []contender{
 			{name: subject, run: func(t *trial) { deliverSingly(t, openBoxOnValkey(t)) }},
 			{name: "in-process", run: func(t *trial) { deliverSingly(t, openBox(t, 1)) }, once: true},
+			{name: "floor", run: func(t *trial) { deliverSingly(t, openFloor(t)) }},
 			{name: "river", run: func(t *trial) { deliverSingly(t, openRiver(t, 1)) }},
 		},
 		targets: []target{versus(p50, 1.0/6, "River", "river")},
