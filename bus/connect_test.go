@@ -4,8 +4,10 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/graftbox/graftbox/branded"
 	"github.com/graftbox/graftbox/bus"
@@ -55,6 +57,30 @@ func TestTLSWithAPasswordAndAClientCertificate(t *testing.T) {
 	require.ErrorContains(t, err, "WRONGPASS")
 	require.NotContains(t, err.Error(), "hunter2")
 	require.ErrorContains(t, open(t, withPassword("p@ss/word")).Rebuild(t.Context(), someLane, bus.Stamp{}), "certificate")
+}
+
+func TestTLSWithAClusterAndWithSentinel(t *testing.T) {
+	t.Parallel()
+	for _, raw := range []string{testserver.ValkeyClusterTLS(t).URL, testserver.ValkeySentinelsTLS(t).URL} {
+		f := fixture{T: t, bus: open(t, raw), lane: someLane, stamp: bus.Stamp{Claim: 1}}.newLane()
+		f.admit(entry(0))
+		require.Len(t, f.read(f.join("a", false), 1), 1)
+
+		untrusting, _, _ := strings.Cut(raw, "&ca_file")
+		require.ErrorContains(t, open(t, untrusting).Rebuild(t.Context(), someLane, bus.Stamp{}), "certificate")
+	}
+}
+
+func TestAWriterWithNoWorkerFollowsAClusterFailover(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.ValkeyCluster(t)
+	b := open(t, cluster.URL)
+	require.NoError(t, b.Rebuild(t.Context(), someLane, bus.Stamp{}))
+	cluster.FailOver(cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *testserver.ValkeyServer) bool {
+		return node.Client().DBSize(t.Context()).Val() > 0
+	})])
+	// Left alone, go-redis reads the slots again after a minute.
+	require.Eventually(t, func() bool { return b.Rebuild(t.Context(), someLane, bus.Stamp{}) == nil }, 30*time.Second, 50*time.Millisecond)
 }
 
 func TestAClosedBusSaysSo(t *testing.T) {

@@ -144,11 +144,17 @@ func (v *valkey) runStamped(ctx context.Context, script *redis.Script, lane Lane
 
 func (v *valkey) run(ctx context.Context, script *redis.Script, keys []string, args ...any) (any, error) {
 	reply, err := script.Run(ctx, v.client, keys, args...).Result()
-	return reply, v.explain(err)
+	return reply, v.explain(ctx, err)
 }
 
-// explain turns an error of the client into one of this package.
-func (v *valkey) explain(err error) error {
+// explain turns an error of the client into one of this package. It also has a
+// cluster's slots read again, since they may have moved: go-redis does that after
+// a failed dial, which quietly hides from it, and otherwise once a minute.
+func (v *valkey) explain(ctx context.Context, err error) error {
+	cluster, clustered := v.client.(*redis.ClusterClient)
+	if clustered && err != nil && ctx.Err() == nil {
+		cluster.ReloadState(ctx)
+	}
 	has := func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) }
 	switch {
 	case err == nil:
@@ -158,7 +164,7 @@ func (v *valkey) explain(err error) error {
 	case has("WRONGTYPE"), has("NOGROUP"), has("UNBLOCKED"):
 		return fmt.Errorf("%w: %w", ErrLaneDamaged, err)
 	}
-	if _, clustered := v.client.(*redis.ClusterClient); has("MOVED") && !clustered {
+	if has("MOVED") && !clustered {
 		return fmt.Errorf("bus at %s is a cluster: use a valkey+cluster:// URL: %w", v.address, err)
 	}
 	return fmt.Errorf("bus at %s: %w", v.address, err)

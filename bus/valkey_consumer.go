@@ -55,7 +55,7 @@ func (c *valkeyConsumer) groups(ctx context.Context) ([]branded.ID, error) {
 		return []branded.ID{c.Group}, nil
 	}
 	members, err := c.bus.client.SMembers(ctx, lanesKey(c.Queue)).Result()
-	if err = c.bus.explain(err); err != nil && !errors.Is(err, ErrLaneDamaged) {
+	if err = c.bus.explain(ctx, err); err != nil && !errors.Is(err, ErrLaneDamaged) {
 		return nil, err
 	}
 	var groups []branded.ID

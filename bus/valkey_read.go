@@ -132,7 +132,7 @@ func (c *valkeyConsumer) block(ctx context.Context, args ...any) (any, error) {
 	if c.blocking == nil {
 		node, err := c.bus.nodeOf(ctx, c.Queue)
 		if err != nil {
-			return nil, c.bus.explain(err)
+			return nil, c.bus.explain(ctx, err)
 		}
 		line, cut := context.WithCancel(context.Background())
 		c.blocking, c.cut = newBlockingClient(line, node.Options()), cut
@@ -148,10 +148,7 @@ func (c *valkeyConsumer) block(ctx context.Context, args ...any) (any, error) {
 		c.pause = 0
 		return reply, nil
 	}
-	if cluster, ok := c.bus.client.(*redis.ClusterClient); ok && ctx.Err() == nil {
-		cluster.ReloadState(ctx) // the slot may have moved
-	}
-	return nil, c.bus.explain(err)
+	return nil, c.bus.explain(ctx, err)
 }
 
 func (c *valkeyConsumer) hangUp() {

@@ -57,15 +57,21 @@ func (s *ValkeyServer) Start() {
 	must(s.t, s.start())
 }
 
-func (s *ValkeyServer) start() (err error) {
-	host, port, _ := net.SplitHostPort(s.Addr)
-	args := []string{"--bind", host, "--dir", s.Dir, "--save", "", "--appendonly", "no"}
-	if s.TLS == nil {
-		args = append(args, "--port", port)
-	} else {
-		args = append(args, "--port", "0", "--tls-port", port, "--tls-auth-clients", "no",
-			"--tls-cert-file", s.TLS.CertFile, "--tls-key-file", s.TLS.KeyFile)
+// listenArgs has a server listen on addr. With a certificate it speaks only TLS, to its peers too.
+func listenArgs(addr string, cert *Certificate) []string {
+	host, port, _ := net.SplitHostPort(addr)
+	if cert == nil {
+		return []string{"--bind", host, "--port", port}
 	}
+	return []string{
+		"--bind", host, "--port", "0", "--tls-port", port, "--tls-auth-clients", "no",
+		"--tls-cert-file", cert.CertFile, "--tls-key-file", cert.KeyFile, "--tls-ca-cert-file", cert.CertFile,
+		"--tls-cluster", "yes", "--tls-replication", "yes",
+	}
+}
+
+func (s *ValkeyServer) start() (err error) {
+	args := append(listenArgs(s.Addr, s.TLS), "--dir", s.Dir, "--save", "", "--appendonly", "no")
 	logPath := filepath.Join(s.Dir, "valkey.log")
 	// The log, unlike a PING, cannot be answered by another test's server.
 	s.process, err = spawnServer(exec.Command(s.program, append(args, s.args...)...), logPath, func() bool {
