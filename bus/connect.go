@@ -32,8 +32,7 @@ type target struct {
 // parseTarget never quotes the URL, which may hold a password.
 func parseTarget(raw string) (target, error) {
 	u, err := url.Parse(raw)
-	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.Path, "@") ||
-		u.User == nil && strings.Contains(u.RawQuery, "@") {
+	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") {
 		return target{}, errors.New("it is not of the form valkey://[user:password@]host:port; percent-encode a password's special characters")
 	}
 	query, err := url.ParseQuery(u.RawQuery)

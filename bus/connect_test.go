@@ -19,19 +19,22 @@ var someLane = bus.Lane{Queue: "q", Group: branded.MustParse("VOL0KHTOWnGLuC")}
 
 func TestBadURLsAreRefusedWithoutShowingThePassword(t *testing.T) {
 	for raw, want := range map[string]string{
-		"http://:hunter2@127.0.0.1":                        "scheme",
-		"127.0.0.1:6379":                                   "form",
-		"valkey://:hunter2@":                               "no host",
-		"valkey://:hunter2%zz@127.0.0.1":                   "percent-encode",
-		"valkey://u:1/hunter2@127.0.0.1":                   "percent-encode",
-		"valkey://u:1?hunter2@127.0.0.1":                   "percent-encode",
-		"valkey://u:1#hunter2@127.0.0.1":                   "percent-encode",
-		"valkey://:hunter2@127.0.0.1?colour=red":           "colour",
-		"valkey://:hunter2@127.0.0.1?ca_file=x":            "ca_file",
-		"valkeys://:hunter2@127.0.0.1?ca_file=missing.pem": "missing.pem",
-		"valkey://:hunter2@127.0.0.1/first":                "database",
-		"valkey+ring://:hunter2@127.0.0.1":                 "+cluster",
-		"valkey+sentinel://127.0.0.1?password=hunter2":     "master_name",
+		"http://:hunter2@127.0.0.1":                         "scheme",
+		"127.0.0.1:6379":                                    "form",
+		"valkey://:hunter2@":                                "no host",
+		"valkey://:hunter2%zz@127.0.0.1":                    "percent-encode",
+		"valkey://u:1/hunter2@127.0.0.1":                    "percent-encode",
+		"valkey://u:1?hunter2@127.0.0.1":                    "percent-encode",
+		"valkey://u:1#hunter2@127.0.0.1":                    "percent-encode",
+		"valkey://:a@b?hunter2@127.0.0.1":                   "percent-encode",
+		"valkey+cluster://u:p@[::1]?addr=u:hunter2@[::1]:2": "percent-encode",
+		"valkey+sentinel://127.0.0.1?password=a&hunter2":    "percent-encode",
+		"valkey://:hunter2@127.0.0.1?colour=red":            "colour",
+		"valkey://:hunter2@127.0.0.1?ca_file=x":             "ca_file",
+		"valkeys://:hunter2@127.0.0.1?ca_file=missing.pem":  "missing.pem",
+		"valkey://:hunter2@127.0.0.1/first":                 "database",
+		"valkey+ring://:hunter2@127.0.0.1":                  "+cluster",
+		"valkey+sentinel://127.0.0.1?password=hunter2":      "master_name",
 	} {
 		_, err := bus.Open(raw)
 		require.ErrorContains(t, err, want, raw)

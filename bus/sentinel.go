@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,6 +35,10 @@ type sentinel struct {
 
 func (t target) sentinel() (redis.UniversalClient, *sentinel, error) {
 	options, err := redis.ParseFailoverURL(t.url)
+	if err != nil && strings.Contains(t.url, "password=") {
+		// go-redis quotes a parameter that it does not know, which may be the rest of the password.
+		err = errors.New("its database or a parameter is not valid; percent-encode a password's special characters")
+	}
 	if err != nil {
 		return nil, nil, err
 	}
