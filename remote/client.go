@@ -47,6 +47,14 @@ func NewClient(store Store) *Client { return &Client{store: store} }
 // String names the store.
 func (c *Client) String() string { return c.store.String() }
 
+// Address is String with the endpoint, if one is set: two servers may have buckets of one name.
+func (c *Client) Address() string {
+	if s, ok := c.store.(*s3Store); ok && s.api.Options().BaseEndpoint != nil {
+		return s.String() + " at " + *s.api.Options().BaseEndpoint
+	}
+	return c.String()
+}
+
 // Usage returns the counts so far.
 func (c *Client) Usage() Usage {
 	return Usage{c.gets.Load(), c.puts.Load(), c.lists.Load(), c.deletes.Load(), c.bytesRead.Load(), c.bytesWritten.Load()}

@@ -45,7 +45,7 @@ func (s *Shadow) tryClaim(ctx context.Context, st *state) (*state, error) {
 	if _, _, err := s.compareForWriting(st); err != nil {
 		return nil, err
 	}
-	if store := s.bucket.client.String(); noted.trusted != store || !st.hasVolume() {
+	if store := s.bucket.client.Address(); noted.trusted != store || !st.hasVolume() {
 		if err := s.bucket.probe(ctx, st.slot+1); errors.Is(err, ErrUnsafeStore) {
 			return nil, s.bucket.confirmProbe(ctx, st.slot+1, err)
 		} else if err != nil {

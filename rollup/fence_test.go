@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/graftbox/graftbox/internal/faultstore"
+	"github.com/graftbox/graftbox/internal/testserver"
 	"github.com/graftbox/graftbox/remote"
 	"github.com/graftbox/graftbox/volume"
 )
@@ -432,4 +433,29 @@ func TestClockSkewChangesNeitherOrderNorSafety(t *testing.T) {
 			require.Equal(w, want, w.fork(Target{LSN: points[i+1].LSN}).digest())
 		}
 	})
+}
+
+func TestSameBucketNameOnAnotherServerIsProbedAgain(t *testing.T) {
+	var worlds [2]*world
+	for i := range worlds {
+		server := testserver.FakeS3(t)
+		server.Setenv(t)
+		store, err := remote.Open(t.Context(), server.RemoteURL("orders"), remote.Options{})
+		require.NoError(t, err)
+		defer store.Close()
+		worlds[i] = &world{t, store}
+	}
+	dir := t.TempDir()
+	probed := func(w *world) bool {
+		v, err := volume.Open(t.Context(), volume.Options{Dir: dir, Shadow: New(w.store, Options{})})
+		require.NoError(t, err)
+		defer func() { require.NoError(t, v.Close()) }()
+		return v.Status().Shadow.Puts > probeObjects*probeRacers
+	}
+	require.True(t, probed(worlds[0]))
+	require.False(t, probed(worlds[0]))
+	for key := range worlds[0].objects("") {
+		worlds[1].setObject(key, worlds[0].object(key))
+	}
+	require.True(t, probed(worlds[1]))
 }

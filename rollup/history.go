@@ -54,7 +54,7 @@ func includes(ours, theirs record.Lineage) bool {
 // commit above common succeeded.
 func tailAcknowledged(local volume.LocalState, st *state, common record.LSN) bool {
 	first := max(local.Lineage.Index(local.Lineage.Owner(common+1).Nonce), 0)
-	if local.Checkpoint > common || slices.ContainsFunc(local.Lineage[first:], func(o record.Opening) bool { return o.Local }) {
+	if max(local.Checkpoint, local.FencedAtClose) > common || slices.ContainsFunc(local.Lineage[first:], func(o record.Opening) bool { return o.Local }) {
 		return true
 	}
 	// An opening that waits for the fence is in the remote's lineage before it

@@ -222,3 +222,78 @@ func TestRewoundBucketNeverSilentlyCostsAcknowledgedCommits(t *testing.T) {
 		require.ErrorIs(w, a.tryOpen(Options{}), volume.ErrDiverged)
 	})
 }
+
+// With a commit that never went up, Close takes no checkpoint.
+func TestRewoundBucketIsNoticedAfterAnUnfinishedClose(t *testing.T) {
+	for _, fenced := range []bool{false, true} {
+		simulate(t, func(w *world) {
+			n := w.node()
+			n.options.CommitTimeout = time.Second
+			a := n.open(Options{})
+			backup := w.copied()
+			a.put(1, "acknowledged")
+			if fenced {
+				w.writer(Options{Takeover: true})
+			} else {
+				a.net.SetFault(outage)
+			}
+			_, err := a.tryPut(1, []byte("never acknowledged"))
+			require.ErrorIs(w, err, volume.ErrOutcomeUnknown)
+			_ = a.Close()
+
+			backup.writer(Options{Takeover: true}).close()
+			a.net = faultstore.Wrap(backup.store)
+			require.ErrorIs(w, a.tryOpen(Options{}), volume.ErrDiverged)
+
+			// What was set aside does not count against the next tail.
+			a.open(Options{SetAsideDiverged: true})
+			require.Zero(w, a.shadow.link.Local().FencedAtClose)
+		})
+	}
+}
+
+func TestReplicaCanRefillARewoundBucket(t *testing.T) {
+	simulate(t, func(w *world) {
+		a, b := w.writer(Options{}), w.replica(Options{NoFollow: true})
+		b.close()
+		a.put(1, "in the backup")
+		backup := w.copied()
+		a.put(2, "lost")
+		b.open(Options{}).close() // takes both rollups as one record
+
+		b.net, b.options.ReadOnly = faultstore.Wrap(backup.store), false
+		b.open(Options{Takeover: true})
+		require.Equal(w, a.digest(), backup.restored())
+	})
+}
+
+func TestReplicaDoesNotFollowAnotherHistoryAtTheSameLSN(t *testing.T) {
+	for _, checkpoint := range []bool{false, true} {
+		simulate(t, func(w *world) {
+			a := w.writer(Options{})
+			backup := w.copied()
+			a.churn(3)
+			r := w.replica(Options{})
+			want := r.digest()
+
+			// As many commits, in as many slots.
+			b := backup.node().local().open(Options{Takeover: true})
+			for range 3 {
+				b.put(7, "other")
+			}
+			require.NoError(w, b.WaitReplicated(w.Context(), b.Head()))
+			require.Equal(w, w.state().slot, backup.state().slot)
+			if checkpoint {
+				time.Sleep(DefaultRetention / floorsPerRetention)
+			}
+			require.NoError(w, b.WaitReplicated(w.Context(), b.put(8, "other").LSN))
+			require.Equal(w, checkpoint, backup.state().base == backup.state().slot)
+			for key := range backup.objects("") {
+				w.setObject(key, backup.object(key))
+			}
+			time.Sleep(time.Minute)
+			require.Equal(w, want, r.digest())
+			require.ErrorIs(w, r.Health(), errAhead)
+		})
+	}
+}

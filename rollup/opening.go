@@ -68,7 +68,7 @@ func (s *Shadow) compareForWriting(st *state) (relation, record.LSN, error) {
 
 func (s *Shadow) hasClaimedHere() bool {
 	noted, err := s.bucket.codec.decodeNote(s.link.Note())
-	return err == nil && noted.trusted == s.bucket.client.String()
+	return err == nil && noted.trusted == s.bucket.client.Address()
 }
 
 // reconcile makes the directory hold all that st does, and nothing that conflicts with it.
@@ -152,10 +152,21 @@ func (s *Shadow) begin(ctx context.Context, w *writer) error {
 	if _, err := s.link.Begin(record.Opening{Nonce: w.nonce, Claim: claim}); err != nil {
 		return err
 	}
-	if st := w.current(); st.hasVolume() && s.link.Local().Oldest <= st.head.LSN+1 {
-		return w.writeOpening(ctx)
+	st := w.current()
+	if !st.hasVolume() || s.link.Local().Oldest > st.head.LSN+1 {
+		return w.writeImage(ctx)
 	}
-	return w.writeImage(ctx)
+	commits := s.link.Commits(st.head.LSN + 1)
+	next, err := commits.Next()
+	commits.Close()
+	switch {
+	case err != nil:
+		return err
+	case len(next) > 0 && next[0].First <= st.head.LSN:
+		// The directory took several rollups as one record, and the remote has lost some of them.
+		return w.writeImage(ctx)
+	}
+	return w.writeOpening(ctx)
 }
 
 // startReading catches up if the remote answers, and returns the place to follow from.

@@ -126,6 +126,10 @@ func (r *replayer) admit(s *slot, lsn record.LSN) error {
 	case s.priorLSN() != lsn, s.checkpoint != nil && s.checkpoint.group != r.known.group:
 		// The directory stands inside a rollup, or the volume was uploaded anew.
 		return errOvertaken
+	case s.checkpoint == nil && s.rollup != nil && r.known.lineage.Index(s.nonce) < 0,
+		s.checkpoint != nil && record.CommonLSN(r.known.lineage, lsn, s.checkpoint.lineage, lsn) < lsn:
+		// The bucket was rewound, and another history has come to the same slot and LSN.
+		return errOvertaken
 	case s.rollup != nil && s.rollup.weight() > maxRollupWeight:
 		return r.bucket.about(s.number.key(), record.Corruptf("its rollup is larger than any writer makes"))
 	case s.checkpoint == nil || s.number <= r.known.slot || includes(r.known.lineage, s.checkpoint.lineage):

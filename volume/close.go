@@ -58,6 +58,8 @@ func (v *Volume) shutdown(ctx context.Context) error {
 	err := v.quiesce(ctx)
 	if v.Err() == nil && !v.inspecting() {
 		err = errors.Join(err, v.saveForClose())
+	} else if errors.Is(v.Err(), ErrFenced) {
+		err = errors.Join(err, v.saveFenced())
 	}
 	v.stop(ErrClosed)
 	return errors.Join(err, v.release())
@@ -100,6 +102,11 @@ func (v *Volume) saveForClose() error {
 	if _, err := v.tidy(false); err != nil || v.cfg.Shadow == nil {
 		return err
 	}
+	return v.saveFenced()
+}
+
+// saveFenced lets the next opening tell acknowledged commits from the rest, should the bucket lose some.
+func (v *Volume) saveFenced() error {
 	return v.identity.update(func(id *identity) { id.fencedAtClose = v.fenced.lsn() })
 }
 

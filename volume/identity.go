@@ -44,7 +44,7 @@ type identity struct {
 	group branded.ID
 	// attached says that the directory has had a remote.
 	attached bool
-	// fencedAtClose is how far the remote had come at the last Close, for reports.
+	// fencedAtClose is how far the remote had come at the last Close.
 	fencedAtClose LSN
 	note          []byte // the shadow's
 	lineage       Lineage

@@ -71,7 +71,7 @@ func (v *Volume) rebuild(during phase, image Image, fill func() error) error {
 		return err
 	}
 	return v.identity.update(func(id *identity) {
-		id.phase, id.group, id.lineage = phaseWhole, image.Group, image.Lineage
+		id.phase, id.group, id.lineage, id.fencedAtClose = phaseWhole, image.Group, image.Lineage, 0
 		id.attached = during == phaseCopying && v.cfg.Shadow != nil
 	})
 }

@@ -24,6 +24,8 @@ type LocalState struct {
 	Oldest LSN
 	// Checkpoint is the last commit in the checkpoint. Up to it, every commit may have been acknowledged.
 	Checkpoint LSN
+	// FencedAtClose is the last commit that the remote was known to hold at the last Close.
+	FencedAtClose LSN
 	// Base describes the pages that are still only in the bucket. It is nil if there are none.
 	Base          []byte
 	ReadOnly      bool
@@ -39,7 +41,7 @@ func (l *Link) Local() LocalState {
 	if id := v.identity.get(); id.phase == phaseWhole {
 		state.Group, state.Lineage = id.group, slices.Clone(id.lineage)
 		state.Head, state.Oldest, state.Base = v.synced.head(), v.log.Extent().First, v.store.Newest().Base
-		state.Checkpoint = v.store.Newest().Head.LSN
+		state.Checkpoint, state.FencedAtClose = v.store.Newest().Head.LSN, id.fencedAtClose
 	}
 	return state
 }
