@@ -32,11 +32,12 @@ func (o *Outbox) IntendAndEnqueue(ctx context.Context, intent volume.Intent) (br
 	if err := o.writable(); err != nil {
 		return branded.ID{}, err
 	}
+	scheduled := intent.NotBefore.After(o.vol.Now())
 	receipt, err := o.Record(ctx, intent)
 	if err != nil {
 		return branded.ID{}, err
 	}
-	if intent.NotBefore.After(o.vol.Now()) {
+	if scheduled {
 		return receipt.JobID(0), nil
 	}
 	if err := o.enqueue(ctx, intent.Queue, receipt.FirstIntent, receipt.LSN); err != nil {
