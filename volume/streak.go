@@ -32,10 +32,13 @@ func (v *Volume) plainIntent(ctx context.Context, change *Change) *Intent {
 		return nil
 	}
 	in := &change.Intents[0]
+	if in.Key != "" || !in.JobID.IsZero() || !in.NotBefore.IsZero() {
+		return nil
+	}
 	if v.cfg.Headers != nil {
 		in = in.withHeaders(v.cfg.Headers(ctx))
 	}
-	if in.Key != "" || !in.JobID.IsZero() || !in.NotBefore.IsZero() || in.checkContents() != nil {
+	if in.checkContents() != nil {
 		return nil
 	}
 	return in
