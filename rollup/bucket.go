@@ -160,11 +160,15 @@ func (b *bucket) boundary(ctx context.Context) (slotNumber, error) {
 
 // raiseBoundary returns once the boundary is at least to.
 func (b *bucket) raiseBoundary(ctx context.Context, to slotNumber) error {
-	for {
+	for refusedAt := to; ; {
 		current, version, err := b.readPointer(ctx, boundaryKey)
 		if err != nil || current >= to {
 			return err
 		}
+		if current == refusedAt {
+			return fmt.Errorf("%s refused a conditional write of %s, which nobody had changed; it must honour If-Match with the ETag that it gave", b.client, boundaryKey)
+		}
+		refusedAt = current
 		err = b.client.Put(ctx, boundaryKey, b.codec.encodePointer(to), remote.Condition{Absent: current == 0, Matches: version})
 		if !errors.Is(err, remote.ErrPrecondition) {
 			return err

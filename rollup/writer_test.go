@@ -358,3 +358,18 @@ func TestBadOptionsAndReuseAreRefused(t *testing.T) {
 		require.ErrorContains(w, err, "one opening")
 	})
 }
+
+func TestAStoreThatRefusesEveryBoundaryIsNotAskedWithoutEnd(t *testing.T) {
+	simulate(t, func(w *world) {
+		a, refusals := w.writer(Options{Retention: NoRetention}), 0
+		a.churn(3)
+		a.net.SetRule(func(r faultstore.Request) (fault faultstore.Fault) {
+			if r.Op == faultstore.Put && r.Key == boundaryKey && refusals < 100 {
+				refusals, fault.Err = refusals+1, remote.ErrPrecondition
+			}
+			return fault
+		})
+		require.ErrorContains(w, a.shadow.Compact(w.Context()), "If-Match")
+		require.Less(w, refusals, 5)
+	})
+}
