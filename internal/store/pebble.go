@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -16,6 +17,40 @@ import (
 	"github.com/graftbox/graftbox/internal/disk"
 	"github.com/graftbox/graftbox/internal/record"
 )
+
+// openPebble must run under guard.
+func (s *Store) openPebble(dir string, create bool) (err error) {
+	// The default scheduler wakes ten times a second, in every idle volume, to see
+	// whether more compactions may run at once. Here that is always one.
+	scheduler := &heldScheduler{CompactionScheduler: pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()}
+	opts := s.pebbleOptions(create)
+	opts.Experimental.CompactionScheduler = scheduler
+	if s.db, err = pebble.Open(dir, opts); err == nil {
+		scheduler.release()
+	}
+	return err
+}
+
+// heldScheduler starts no compaction until Pebble has opened. An opening that
+// fails does not wait for one, which then panics on the caches that were freed.
+type heldScheduler struct {
+	pebble.CompactionScheduler
+	released atomic.Bool
+}
+
+func (h *heldScheduler) TrySchedule() (bool, pebble.CompactionGrantHandle) {
+	if !h.released.Load() {
+		return false, nil
+	}
+	return h.CompactionScheduler.TrySchedule()
+}
+
+func (h *heldScheduler) release() {
+	h.released.Store(true)
+	if granted, grant := h.TrySchedule(); granted {
+		grant.Done() // which passes it to a compaction that waits
+	}
+}
 
 func (s *Store) pebbleOptions(create bool) *pebble.Options {
 	opts := &pebble.Options{
@@ -42,9 +77,6 @@ func (s *Store) pebbleOptions(create bool) *pebble.Options {
 		},
 	}
 	opts.Experimental.FileCacheShards = 1
-	// The default scheduler wakes ten times a second, in every idle volume, to see
-	// whether more compactions may run at once. Here that is always one.
-	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	return opts

@@ -143,3 +143,47 @@ func TestAWriteThatWaitsForAFailingFlushOrCompactionReturns(t *testing.T) {
 		})
 	}
 }
+
+// A Pebble that fails to open frees its caches, and a compaction that it has started would then panic.
+func TestAnOpeningThatFailsHasStartedNoCompaction(t *testing.T) {
+	var holding, full atomic.Bool
+	var tablesMade atomic.Int64
+	mem, resume := vfs.NewCrashableMem(), make(chan struct{})
+	s := storeWithAPage(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if holding.Load() && op.Kind == errorfs.OpFileReadAt && strings.HasSuffix(op.Path, ".sst") {
+			<-resume
+		}
+		return nil
+	})))
+	holding.Store(true)
+	for range maxSublevels / 2 {
+		_, err := s.Write(setAPage)
+		require.NoError(t, err)
+	}
+	opts := s.opts
+	opts.FS = errorfs.Wrap(mem.CrashClone(vfs.CrashCloneCfg{}), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+			tablesMade.Add(1)
+		}
+		if full.Load() && op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".dbtmp") {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
+	opts.Cache = NewCache(1 << 20)
+	defer opts.Cache.Close()
+	close(resume)
+	require.NoError(t, s.Close())
+
+	full.Store(true)
+	_, err := Open(opts)
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	compacted := func() bool { return tablesMade.Load() > 0 }
+	require.Never(t, compacted, 200*time.Millisecond, 10*time.Millisecond)
+
+	full.Store(false)
+	s, err = Open(opts)
+	require.NoError(t, err)
+	require.Eventually(t, compacted, 20*time.Second, time.Millisecond, "the compaction waits for no write")
+	require.NoError(t, s.Close())
+}

@@ -81,10 +81,7 @@ func open(opts Options, create bool) (*Store, error) {
 
 	index := opts.FS.PathJoin(opts.Dir, IndexDir)
 	s.gate.Lock() // against a Close from backgroundError
-	err := s.guard(func() (err error) {
-		s.db, err = pebble.Open(index, s.pebbleOptions(create))
-		return err
-	})
+	err := s.guard(func() error { return s.openPebble(index, create) })
 	s.gate.Unlock()
 	if err != nil {
 		if !create && !fromSystem(err) {
