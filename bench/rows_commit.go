@@ -100,8 +100,8 @@ func checkLastWrites(t *trial, s pageStore, last []*write) {
 }
 
 func commitRows() []row {
-	one, many := commits{writers: 1, batch: 1}, commits{writers: 64, batch: 1}
-	crowd, batches := commits{writers: 512, batch: 1}, commits{writers: 1, batch: 1000, length: 3}
+	one, many := commits{writers: 1, batch: 1}, commits{writers: 64, batch: 1, length: 3}
+	crowd, batches := commits{writers: 512, batch: 1, length: 3}, commits{writers: 1, batch: 1000, length: 3}
 	paged := commits{writers: 64, batch: 1, pages: 100_000, length: 3}
 	queues := []string{"sqlite", "river", "valkey", "jetstream"}
 	bareStores := func(bound float64) []target {
