@@ -160,6 +160,7 @@ func (b *bucket) boundary(ctx context.Context) (slotNumber, error) {
 
 // raiseBoundary returns once the boundary is at least to.
 func (b *bucket) raiseBoundary(ctx context.Context, to slotNumber) error {
+	// A refusal means that another writer raised it, so each try must find it higher.
 	for refusedAt := to; ; {
 		current, version, err := b.readPointer(ctx, boundaryKey)
 		if err != nil || current >= to {

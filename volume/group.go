@@ -96,7 +96,7 @@ func (v *Volume) sync(ctx context.Context, lsn LSN) error {
 	if v.synced.lsn() >= lsn {
 		return nil
 	}
-	v.mu.Lock()
+	v.mu.Lock() // not lock: a waiter reads only the groups, and would cut every streak short
 	g := v.open
 	if v.writing != nil && lsn <= v.writing.last {
 		g = v.writing
@@ -193,7 +193,7 @@ func (v *Volume) lead(g *group) {
 		framePool.Put(g.buffer)
 	}
 
-	v.mu.Lock()
+	v.mu.Lock() // not lock: the next group's streak may go on
 	if g.err == nil {
 		v.advanceSynced(head)
 	}
